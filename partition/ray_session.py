@@ -1,0 +1,148 @@
+"""Joining a Ray cluster, or starting a private one. Ray is imported only once it is needed."""
+
+import logging
+import os
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from partition.errors import UserError
+from partition.storage import redact
+
+# Where the store is, never who we are: Ray shows a job's environment in its logs and dashboard.
+FORWARDED_VARIABLES = (
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "FSSPEC_S3_ENDPOINT_URL",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_EC2_METADATA_DISABLED",
+)
+PRIVATE_MARK = "SUBGCON_PRIVATE_RAY"
+
+
+def choose_address(requested: str | None) -> str | None:
+    """The Ray to use, or None to stay in this process. A Ray job uses its own cluster."""
+    return requested or ("auto" if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else None)
+
+
+def forwarded_environment() -> dict[str, str]:
+    return {name: redact(os.environ[name]) for name in FORWARDED_VARIABLES if name in os.environ}
+
+
+@contextmanager
+def connect(address: str, min_cpus: int = 0) -> Iterator[None]:
+    """Be connected to Ray inside the block. A connection that is already open is used and left open.
+
+    A private Ray declares at least `min_cpus`, so that more workers than cores share them and never hang.
+    """
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+    elif address == "local":
+        with _private_ray(min_cpus):
+            yield
+    else:
+        with _cluster(address):
+            yield
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[None]:
+    if address.startswith(("http://", "https://", "ray://")):
+        raise UserError(
+            "--ray takes the head's HOST:PORT; for a dashboard URL, use `subgcon submit --address`"
+        )
+    import ray
+
+    with _environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):
+        try:
+            ray.init(address, runtime_env={"env_vars": forwarded_environment()}, **_QUIET)
+        except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+            raise UserError(redact(f"cannot join the Ray cluster at {address}: {error}")) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+_QUIET: dict = {"logging_level": logging.ERROR, "log_to_driver": False}
+
+
+@contextmanager
+def _private_ray(min_cpus: int) -> Iterator[None]:
+    mark = secrets.token_hex(8)
+    loopback_only = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+        PRIVATE_MARK: mark,
+    }
+    real_home = str(Path.home())
+    # Not under the scratch folder: Ray's socket paths must stay within 107 bytes.
+    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as home, _environment(loopback_only):
+        import ray
+        from ray._private import ray_constants
+
+        ray_constants.ENABLE_RAY_CLUSTER = False  # In case Ray was imported before the variable was set.
+        # Unless this file is in HOME, Ray asks cloud metadata addresses, even with usage statistics off.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        try:
+            with _environment({"HOME": home, "PYTHONUSERBASE": _user_base()}):
+                ray.init(
+                    "local",
+                    num_cpus=max(min_cpus, psutil.cpu_count() or 1),
+                    include_dashboard=False,
+                    _temp_dir=home,
+                    runtime_env={"env_vars": {"HOME": real_home}},  # Workers need ~/.aws.
+                    **_QUIET,
+                )
+            yield
+        finally:
+            started = [child for child in psutil.Process().children(recursive=True) if _has_mark(child, mark)]
+            ray.shutdown()
+            for process in started:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+
+# Ray reads its token once per process, so every private Ray of this process has the same one.
+_TOKEN = secrets.token_hex(32)
+
+
+def _user_base() -> str:
+    import site
+
+    return site.getuserbase()
+
+
+def _has_mark(process: psutil.Process, mark: str) -> bool:
+    try:
+        return any(
+            each.environ().get(PRIVATE_MARK) == mark and "ray" in each.name()
+            for each in (process, *process.parents())
+            if each.pid != os.getpid()
+        )
+    except psutil.Error:
+        return False
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value

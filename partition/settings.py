@@ -1,0 +1,73 @@
+"""The base of every group of settings. Each field is a flag, a config key and a keyword argument."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from partition.errors import UserError
+
+
+def _as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _as_tuple(value: Any) -> Any:
+    return (value,) if isinstance(value, str | os.PathLike) else value
+
+
+Url = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+Urls = Annotated[tuple[Url, ...], BeforeValidator(_as_tuple)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_tuple)]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+class Settings(BaseModel):
+    """Frozen and strict about names. A field's docstring is its help text."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False, defer_build=True
+    )
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        try:
+            return cls(**values)
+        except ValidationError as error:
+            raise UserError("; ".join(_explain(problem) for problem in error.errors())) from None
+
+    @classmethod
+    def pick(cls, values: Mapping[str, Any]) -> Self:
+        """Parse this group's keys out of a wider mapping."""
+        return cls.parse({key: value for key, value in values.items() if key in cls.model_fields})
+
+
+def _explain(problem: Mapping[str, Any]) -> str:
+    message = problem["msg"].removeprefix("Value error, ")
+    if not problem["loc"]:
+        return message
+    name = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        return f"unknown setting {name!r}"
+    if problem["type"] == "missing":
+        return f"{flag(name)} is required"
+    return f"{flag(name)}: {message} (got {problem['input']!r})"
+
+
+class JobSettings(Settings):
+    """Where a stage runs and writes. None of these changes its result."""
+
+    out: Url
+    """Folder or URL to publish into."""
+    keep: int | None = Field(None, ge=1)
+    """Delete all but the newest N versions after publishing. By default nothing is deleted."""
+    ray: str | None = None
+    """'local' starts a private Ray; 'auto' or an address joins a cluster."""
+    scratch: Url | None = None
+    """Local folder for scratch files and caches. Default: $SUBGCON_SCRATCH, else in the temp folder."""
+    cluster_timeout: float = Field(600, ge=0)
+    """Seconds to wait for a cluster to scale up or replace a lost machine."""

@@ -1,0 +1,172 @@
+"""Labels for evaluation and fine-tuning. They are small beside a graph, so they are read whole."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from partition.errors import UserError
+from partition.inputs import columns, names, values
+from partition.inputs.bundles import headerless, named
+from partition.inputs.formats import open_tables
+from partition.inputs.listing import InputFile, describe, list_files
+from partition.inputs.options import LabelSettings
+from partition.inputs.pieces import row_numbers, without_nulls
+from partition.inputs.records import IdsAreText
+from partition.inputs.sniffing import TextOptions
+from partition.inputs.tables import BATCH_ROWS, Rows, Table
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training", "trn"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "tst"), "test"),
+    **dict.fromkeys(("unused", "unlabeled", "unlabelled", "other", *values.MISSING), None),
+}
+_NO_LABEL = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "\\N")
+
+
+def labels_fingerprint(settings: LabelSettings) -> dict[str, Any]:
+    options = set(LabelSettings.model_fields) - {"labels"}
+    return {
+        "labels": describe(list_files([settings.labels], "--labels")),
+        "settings": settings.model_dump(mode="json", include=options, exclude_defaults=True),
+    }
+
+
+def read_labels(settings: LabelSettings, id_type: pa.DataType) -> pa.Table:
+    """`id`, `label` (int64 or string) and, if the files have one, `split` (train, val, test or null).
+
+    Rows without an id or a label are left out, and each id comes once.
+    """
+    files = list_files([settings.labels], "--labels")
+    read_as = pa.int64() if pa.types.is_integer(id_type) else values.TEXT
+    ogb = named(files, r"node-label\.csv(\.gz)?")
+    given = (settings.label_id_column, settings.label_column, settings.split_column)
+    options = TextOptions(
+        "label", settings.label_header, settings.label_delimiter, settings.label_comments, given
+    )
+    batches: list[pa.Table] = []
+    next_id = 0
+    for table in headerless(ogb, "label") if ogb else open_tables(files, options):
+        id_column, label, splits = _columns(table, settings)
+        chosen = [label, *splits.values(), *([] if id_column is None else [id_column])]
+        for rows in (rows for part in table.slices for rows in part.read(chosen, BATCH_ROWS)):
+            ids = row_numbers(next_id, rows.count, read_as) if id_column is None else _ids(rows, read_as)
+            next_id += rows.count
+            rows, (ids, labels) = without_nulls(rows, [ids, _labels(rows)])
+            split = {"split": _splits(rows, list(splits))} if splits else {}
+            batches.append(pa.table({"id": ids, "label": labels, **split}))
+    if not sum(map(len, batches)):
+        raise UserError(f"--labels: {files[0].name if files else 'the file'} holds no labels")
+    labelled = pa.concat_tables(batches, promote_options="default")
+    if ogb and settings.split_column is None:
+        labelled = _with_ogb_split(labelled, files)
+    labelled = _once_each(labelled.set_column(1, "label", _classes(labelled["label"])))
+    return labelled.set_column(0, "id", labelled["id"].cast(id_type))
+
+
+def _columns(table: Table, settings: LabelSettings) -> tuple[int | None, int, dict[str, int]]:
+    """The id, the label, and the column of splits under "" or else a mask for each split."""
+    id_column = columns.id_column(table, settings.label_id_column, "--label-id-column")
+    if id_column is not None:
+        columns.id_type(table, id_column)
+    split = columns.choose(table, settings.split_column, names.SPLIT, "--split-column", [id_column])
+    if settings.split_column is None and not table.named and table.sample and len(table.names) > 2:
+        last = {cell.lower() for cell in table.sample[-1]}
+        split = len(table.names) - 1 if last <= _SPLITS.keys() and any(map(_SPLITS.get, last)) else None
+    splits = {} if split is None else {"": split}
+    if settings.split_column is None and split is None:
+        keys = map(names.key, table.names)
+        splits = {names.MASKS[key]: index for index, key in enumerate(keys) if key in names.MASKS}
+    taken = [id_column, *splits.values()]
+    usual = {"label"} if "label" in map(names.key, table.names) else names.LABEL
+    label = columns.choose(table, settings.label_column, usual, "--label-column", taken)
+    if label is None:
+        others = columns.spare(table, taken)
+        if len(others) > 1 and not table.named:  # a node file whose rows end with the class
+            others = [index for index in others if columns.holds(table, index) == "other"]
+        if len(others) != 1:
+            raise UserError(
+                f"{table.name}: cannot tell which column holds the labels ({columns.listed(table)}); "
+                "name it with --label-column"
+            )
+        label = others[0]
+    if pa.types.is_nested(table.types[label]):
+        raise UserError(
+            f"{table.name}: {table.names[label]!r} holds {table.types[label]}; give one class a node"
+        )
+    return id_column, label, splits
+
+
+def _ids(rows: Rows, id_type: pa.DataType) -> pa.Array:
+    if id_type != values.TEXT and values.is_string(values.plain_type(rows.columns[-1].type)):
+        rows = replace(rows, columns=[rows.columns[-1].cast(pa.string())], typed=False)
+    try:
+        return values.to_ids(rows, -1, id_type)
+    except IdsAreText:
+        cells = values.trimmed(rows.columns[-1].cast(pa.string()))
+    row = max(0, pc.index(pc.match_substring_regex(cells, r"^(0|-?[1-9]\d{0,17})$"), False).as_py())
+    raise UserError(
+        f"{rows.where(row)}: the id {cells[row].as_py()!r} is not an integer, and the graph's ids are; "
+        "correct it, or name the ids with --label-id-column"
+    )
+
+
+def _labels(rows: Rows) -> pa.Array:
+    labels = values.plain(rows.columns[0])
+    if rows.typed and not pa.types.is_floating(labels.type):
+        return labels.cast(pa.string())
+    labels = values.trimmed(labels.cast(pa.string()))
+    return pc.if_else(pc.is_in(labels, pa.array(_NO_LABEL)), None, labels)
+
+
+def _classes(labels: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Integers if all are, however each file stored them."""
+    if pc.all(pc.match_substring_regex(labels, r"^-?((0|[1-9]\d{0,14})(\.0+)?|\d\.\d{18}e\+0\d)$")).as_py():
+        return labels.cast(pa.float64()).cast(pa.int64())
+    return labels
+
+
+def _splits(rows: Rows, masks: list[str]) -> pa.Array:
+    if masks != [""]:
+        split = pa.nulls(rows.count, pa.string())
+        for index, name in enumerate(masks, 1):
+            mask = values.to_features(replace(rows, columns=[rows.columns[index]]), [f"{name}_mask"], [None])
+            split = pc.if_else(pa.array(mask[:, 0] != 0), name, split)
+        return split
+    cells = pc.utf8_lower(values.trimmed(rows.columns[1].cast(pa.string())))
+    found = pc.index_in(cells, pa.array(list(_SPLITS)))
+    if found.null_count > cells.null_count:
+        row = pc.index(pc.and_(found.is_null(), cells.is_valid()), True).as_py()
+        raise UserError(
+            f"{rows.where(row)}: the split {cells[row].as_py()!r} is not train, val or test; "
+            "correct it, or ignore the column with --split-column none"
+        )
+    return pa.array(list(_SPLITS.values())).take(found)
+
+
+def _with_ogb_split(labelled: pa.Table, files: Sequence[InputFile]) -> pa.Table:
+    split = pa.nulls(len(labelled), pa.string())
+    for name in ("train", "valid", "test"):
+        tables = headerless(named(files, rf"split/[^/]+/{name}\.csv(\.gz)?"), "label")
+        if len(tables) != 1:
+            return labelled
+        parts = (rows for part in tables[0].slices for rows in part.read([0], BATCH_ROWS))
+        ids = pa.concat_arrays([_ids(rows, labelled["id"].type) for rows in parts])
+        split = pc.if_else(pc.is_in(labelled["id"], ids), _SPLITS[name], split)
+    return labelled.append_column("split", split)
+
+
+def _once_each(labelled: pa.Table) -> pa.Table:
+    if pc.count_distinct(labelled["id"]).as_py() == len(labelled):
+        return labelled
+    labelled = labelled.group_by(labelled.column_names, use_threads=False).aggregate([])
+    counts = pc.value_counts(labelled["id"])
+    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+    if len(repeated):
+        raise UserError(
+            f"--labels: the id {repeated[0].as_py()!r} has two labels or splits; keep one row for it"
+        )
+    return labelled

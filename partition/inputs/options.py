@@ -1,0 +1,60 @@
+"""The settings that say where the input is and how to read it."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from partition.settings import Names, Settings, Url, Urls
+
+Header = Literal["auto", "yes", "no"]
+Delimiter = Literal["auto", "comma", "tab", "semicolon", "pipe", "space"]
+
+
+class InputSettings(Settings):
+    edges: Urls = Field(min_length=1)
+    """Edge files, folders or globs: Parquet, CSV and other text, Matrix Market, .npy, OGB or DGL."""
+    nodes: Urls = ()
+    """Node files, folders or globs, with an id and features in each row; or a .npy matrix."""
+    src_column: str | None = None
+    """The column of each edge's first node, by name or by position from 1. Usual names need no flag."""
+    dst_column: str | None = None
+    """The column of each edge's second node."""
+    weight_column: str | None = None
+    """The column of edge weights, or 'none'. Default: one named weight, or declared by the format."""
+    id_column: str | None = None
+    """The column of ids in the node files, or 'none' to number the rows."""
+    feature_columns: Names = ()
+    """Feature columns by name, position or range (2-65), or 'none'. Default: all numbers but labels."""
+    ignore_columns: Names = ()
+    """Columns of the node files that are not features."""
+    edge_header: Header = "auto"
+    """Whether the first row of a text edge file names its columns."""
+    node_header: Header = "auto"
+    """Whether the first row of a text node file names its columns."""
+    delimiter: Delimiter = "auto"
+    """What separates the columns of text files. 'space' is any run of spaces and tabs."""
+    comments: Header = "auto"
+    """Whether lines that start with # or % are comments. Say no if ids start that way."""
+    ids_as_text: bool = False
+    """Keep ids as text even if all of them are numbers."""
+    first_id: int | None = None
+    """The id of the first row of features that have no ids. Default: 0; 1 for Matrix Market and KONECT."""
+    bipartite: bool = False
+    """The two edge columns number different nodes. Ids become 'src:ID' and 'dst:ID'."""
+
+
+class LabelSettings(Settings):
+    labels: Url
+    """File, folder or glob with an id, a label and optionally a split in each row."""
+    label_id_column: str | None = None
+    """The column of ids in the labels, by name or by position from 1, or 'none' to number the rows."""
+    label_column: str | None = None
+    """The column of labels."""
+    split_column: str | None = None
+    """The column that says train, val or test, or 'none'."""
+    label_header: Header = "auto"
+    """Whether the first row of a text label file names its columns."""
+    label_delimiter: Delimiter = "auto"
+    """What separates the columns of a text label file."""
+    label_comments: Header = "auto"
+    """Whether lines of the labels that start with # or % are comments."""

@@ -58,15 +58,20 @@ class Draft:
 
     def once(self, step: str, work: Callable[[], T]) -> T:
         """Run `work` unless an interrupted run finished it. Its result must be JSON."""
-        marker = f"{self.url}/done/{step}.json"
         with suppress(FileNotFoundError):
-            return json.loads(storage.read_bytes(marker))
+            return self.result(step)
         result = work()
-        storage.write_bytes(marker, json.dumps(result).encode())
+        storage.write_bytes(self._marker(step), json.dumps(result).encode())
         return result
 
+    def result(self, step: str) -> Any:
+        return json.loads(storage.read_bytes(self._marker(step)))
+
     def is_done(self, step: str) -> bool:
-        return storage.exists(f"{self.url}/done/{step}.json")
+        return storage.exists(self._marker(step))
+
+    def _marker(self, step: str) -> str:
+        return f"{self.url}/done/{step}.json"
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import site
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -29,6 +30,11 @@ PRIVATE_MARK = "SUBGCON_PRIVATE_RAY"
 def choose_address(requested: str | None) -> str | None:
     """The Ray to use, or None to stay in this process. A Ray job uses its own cluster."""
     return requested or ("auto" if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else None)
+
+
+def is_private() -> bool:
+    """Whether the Ray in use was started by `connect`, on this machine alone."""
+    return PRIVATE_MARK in os.environ
 
 
 def forwarded_environment() -> dict[str, str]:
@@ -59,7 +65,7 @@ def _cluster(address: str) -> Iterator[None]:
         )
     import ray
 
-    with _environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):
+    with environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):
         try:
             ray.init(address, runtime_env={"env_vars": forwarded_environment()}, **_QUIET)
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
@@ -87,7 +93,7 @@ def _private_ray(min_cpus: int) -> Iterator[None]:
     }
     real_home = str(Path.home())
     # Not under the scratch folder: Ray's socket paths must stay within 107 bytes.
-    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as home, _environment(loopback_only):
+    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as home, environment(loopback_only):
         import ray
         from ray._private import ray_constants
 
@@ -95,7 +101,7 @@ def _private_ray(min_cpus: int) -> Iterator[None]:
         # Unless this file is in HOME, Ray asks cloud metadata addresses, even with usage statistics off.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         try:
-            with _environment({"HOME": home, "PYTHONUSERBASE": _user_base()}):
+            with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
                 ray.init(
                     "local",
                     num_cpus=max(min_cpus, psutil.cpu_count() or 1),
@@ -117,12 +123,6 @@ def _private_ray(min_cpus: int) -> Iterator[None]:
 _TOKEN = secrets.token_hex(32)
 
 
-def _user_base() -> str:
-    import site
-
-    return site.getuserbase()
-
-
 def _has_mark(process: psutil.Process, mark: str) -> bool:
     try:
         return any(
@@ -135,7 +135,7 @@ def _has_mark(process: psutil.Process, mark: str) -> bool:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

@@ -1,7 +1,8 @@
 """The base of every group of settings. Each field is a flag, a config key and a keyword argument."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -10,11 +11,12 @@ from partition.errors import UserError
 
 
 def _as_text(value: Any) -> Any:
+    value = getattr(value, "url", value)  # What one stage returns is what the next takes.
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _as_tuple(value: Any) -> Any:
-    return (value,) if isinstance(value, str | os.PathLike) else value
+    return value if isinstance(value, list | tuple) else (value,)
 
 
 Url = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
@@ -44,6 +46,21 @@ class Settings(BaseModel):
     def pick(cls, values: Mapping[str, Any]) -> Self:
         """Parse this group's keys out of a wider mapping."""
         return cls.parse({key: value for key, value in values.items() if key in cls.model_fields})
+
+
+def parse_groups(
+    values: Mapping[str, Any], groups: Sequence[type[Settings]], optional: Sequence[type[Settings]] = ()
+) -> list[Any]:
+    """Split flat `values` among `groups`. An optional group with none of its keys given is None."""
+    known = [name for group in groups for name in group.model_fields]
+    for name in values:
+        if name not in known:
+            hint = "".join(f"; did you mean {match!r}?" for match in get_close_matches(str(name), known, 1))
+            raise UserError(f"unknown setting {name!r}{hint}")
+    return [
+        None if group in optional and not values.keys() & group.model_fields.keys() else group.pick(values)
+        for group in groups
+    ]
 
 
 def _explain(problem: Mapping[str, Any]) -> str:

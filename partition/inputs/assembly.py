@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from partition.errors import UserError
 from partition.inputs import columns, values
 from partition.inputs.arrays import bare_nodes
+from partition.inputs.names import DST, SRC, key
 from partition.inputs.options import InputSettings
 from partition.inputs.pieces import SIDES, Edges, Nodes, total_width
 from partition.inputs.records import GraphInput, IdsAreText
@@ -25,13 +26,7 @@ def assemble(
 ) -> GraphInput:
     edge_columns = [columns.edge_columns(table, settings) for table in edges]
     id_columns = [columns.id_column(table, settings.id_column, "--id-column") for table in nodes]
-    widest = max(edge_columns, key=len, default=[])
-    for table, chosen in zip(edges, edge_columns, strict=True):
-        if len(chosen) < len(widest):
-            raise UserError(
-                f"{edges[edge_columns.index(widest)].name} has weights and {table.name} has none; "
-                "name the column with --weight-column, or ignore them with --weight-column none"
-            )
+    weighted = _check_alike(edges, edge_columns)
 
     bipartite = settings.bipartite or any(table.declared.bipartite for table in edges)
     ids = [(table, chosen[:2]) for table, chosen in zip(edges, edge_columns, strict=True)]
@@ -45,8 +40,8 @@ def assemble(
     rules = [note for table in (*edges, *nodes) for note in table.notes]
     if bipartite:
         rules.append("the graph is bipartite, so ids start with 'src:' or 'dst:'")
-    elif len(found) > 1 or text_ids:
-        rules.append("some ids are not plain integers, so all are read as text, the integer 7 as '7'")
+    elif as_text and not settings.ids_as_text and any(table.sample or len(found) > 1 for table, _ in ids):
+        rules.append("not every id is a plain integer, so all are read as text")
     notes: dict[str, Any] = {"edge_files": len(edges), "node_files": len(nodes)}
     if edges:
         used = _names(edges[0], edge_columns[0])
@@ -75,10 +70,30 @@ def assemble(
     names, widths = (node_pieces[0].names, node_pieces[0].widths) if node_pieces else ((), ())
     notes["rules"] = list(dict.fromkeys(rules))[:MAX_NAMES_IN_NOTES]
     feature_names = list(names) if nodes and nodes[0].named and names and not any(widths) else None
-    notes = {key: value for key, value in notes.items() if value}
-    return GraphInput(
-        edge_pieces, node_pieces, id_type, len(widest) > 2, total_width(widths), feature_names, notes
-    )
+    notes = {topic: note for topic, note in notes.items() if note}
+    return GraphInput(edge_pieces, node_pieces, id_type, weighted, total_width(widths), feature_names, notes)
+
+
+def _check_alike(edges: Sequence[Table], edge_columns: Sequence[list[int]]) -> bool:
+    """Whether the files have weights. Columns of different names suggest a file that is not edges at all."""
+    by_width = {len(chosen): table for table, chosen in zip(edges, edge_columns, strict=True)}
+    if len(by_width) > 1:
+        raise UserError(
+            f"{by_width[3].name} has weights and {by_width[2].name} has none; "
+            "name the column with --weight-column, or ignore them with --weight-column none"
+        )
+    by_names = {
+        frozenset(set(map(key, _names(table, chosen[:2]))) - SRC - DST): table
+        for table, chosen in zip(edges, edge_columns, strict=True)
+        if table.named
+    }
+    if len(by_names) > 1:
+        first, second, *_ = by_names.values()
+        raise UserError(
+            f"--edges: {first.name} ({columns.listed(first)}) and {second.name} ({columns.listed(second)}) "
+            "are not alike; give only edge files, with the same column names"
+        )
+    return 3 in by_width
 
 
 def _id_types(table: Table, chosen: list[int], known_text: bool) -> set[pa.DataType]:

@@ -11,6 +11,12 @@ from partition.inputs.options import InputSettings
 from partition.inputs.tables import Table
 
 NONE = "none"
+_NOT_ENDS = (names.WEIGHT | names.LABEL | names.SPLIT) - {"y"}
+# 1,234.5, $5 and 5% count as numbers here, so that their column is refused and not skipped.
+_LIKE_A_NUMBER = re.compile(r"(?i)true|false|-?inf|[-+\u2212($€£ ]*[\d.,' \xa0]+(e[-+]?\d+)?[%)$€£ -]*")
+_LIKE_A_LIST = re.compile(
+    r"[\[({]\s*[-+.\d]|(?!-?\d{1,3}([ ,]\d{3})+([.,]\d+)?$)[-+.\deE]+([ ,;]+[-+.\deE]+)+$"
+)
 
 
 def listed(table: Table) -> str:
@@ -40,6 +46,7 @@ def choose(
     if given is not None:
         return None if given == NONE else find(table, given, flag)
     matches = [i for i, name in enumerate(table.names) if names.key(name) in usual and i not in taken]
+    matches = [index for index in matches if table.types[index] != pa.null()] or matches
     if len(matches) > 1:
         rivals = " or ".join(repr(table.names[index]) for index in matches)
         raise UserError(f"{table.name}: {rivals} could be the column to read; name it with {flag}")
@@ -67,7 +74,7 @@ def edge_columns(table: Table, settings: InputSettings) -> list[int]:
         weight = 2
     if src is None or dst is None:
         others = spare(table, [src, dst, weight])
-        others = [index for index in others if names.key(table.names[index]) not in names.WEIGHT]
+        others = [index for index in others if names.key(table.names[index]) not in _NOT_ENDS]
         needed = (src is None) + (dst is None)
         if len(others) < needed or (len(others) > needed and (table.named or _has_other_ends(table))):
             hint = "; or say what separates them with --delimiter" if len(table.names) == 1 else ""
@@ -155,8 +162,8 @@ def feature_columns(table: Table, ids: int | None, settings: InputSettings) -> l
             i for i in find_all(table, settings.feature_columns, "--feature-columns") if i not in ignored
         ]
         for column in chosen:
-            if table.sample is None and holds(table, column) == "other":
-                kind = table.types[column]
+            kind = _type(table, column)
+            if holds(table, column) == "other" and not values.is_string(kind):
                 raise UserError(f"--feature-columns: {table.names[column]!r} of {table.name} holds {kind}")
         return chosen
     others = [index for index in spare(table, ignored) if not names.is_label(table.names[index])]
@@ -172,8 +179,10 @@ def feature_columns(table: Table, ids: int | None, settings: InputSettings) -> l
         return lists
     elif "y" in keys and keys.get("x") in numbers:
         problem = "'y' could be a coordinate or a label"
-    elif not table.named and table.has_ids and _ends_with_classes(table, numbers):
-        problem = f"column {numbers[-1] + 1} could be a label or a feature"
+    elif not settings.ignore_columns and (suspect := _unnamed_classes(table, numbers)) is not None:
+        problem = f"column {suspect + 1} could be a label or a feature"
+    elif not numbers and _has_numbers_as_text(table, others):
+        problem = "its numbers are stored as text"
     elif unread and not numbers:
         problem = f"{table.names[unread[0]]!r} holds neither numbers nor lists of numbers"
     else:
@@ -191,26 +200,34 @@ def holds(table: Table, column: int) -> str:
             return "lists" if values.is_numeric(kind.value_type) else "other"
         return "numbers" if values.is_numeric(kind) else "other"
     cells = [cell for cell in table.sample[column][:64] if cell.lower() not in values.MISSING]
-    if cells and all(re.match(r"[\[({]\s*[-+.\d]|\S*\d +[-+.\d]+( |$)", cell) for cell in cells):
+    if cells and all(_LIKE_A_LIST.match(cell) and not values.is_number(cell) for cell in cells):
         return "lists"
-    # 1,234.5, $5 and 5% count, so that they are refused and not skipped.
-    numeric = sum(
-        bool(re.fullmatch(r"(?i)true|false|-?inf|[-+\u2212($€£ ]*[\d.,' \xa0]+(e[-+]?\d+)?[%)$€£ -]*", cell))
-        for cell in cells
-    )
+    numeric = sum(bool(_LIKE_A_NUMBER.fullmatch(cell)) for cell in cells)
     return "numbers" if 2 * numeric >= len(cells) else "other"
 
 
-def _ends_with_classes(table: Table, numbers: list[int]) -> bool:
-    """Whether the last column is a few small integers, unlike all before it."""
-    if table.sample is None or len(numbers) < 2 or numbers[-1] != spare(table, [])[-1]:
-        return False
-    last = set(table.sample[numbers[-1]])
-    if not all(re.fullmatch(r"-?\d{1,3}", cell) for cell in last):
-        return False
-    before = [set(table.sample[column]) for column in numbers[:-1]]
-    fractions = all(not all(re.fullmatch(r"-?\d+", cell) for cell in cells) for cells in before)
-    return fractions or (set().union(*before) <= {"0", "1"} and not last <= {"0", "1"})
+def _unnamed_classes(table: Table, numbers: list[int]) -> int | None:
+    """A first or last column of small integers that is unlike the others, in a file without a header."""
+    sample = table.sample
+    if sample is None or table.named or not table.has_ids:
+        return None
+    for column in numbers[-1:] + numbers[:1]:
+        cells = set(sample[column])
+        others = {cell for other in numbers if other != column for cell in sample[other]}
+        if all(re.fullmatch(r"-?\d{1,3}", cell) for cell in cells) and (
+            not others
+            or (others <= {"0", "1"} and not cells <= {"0", "1"})
+            or (len(cells) > 1 and any(not re.fullmatch(r"-?\d+", cell) for cell in others))
+        ):
+            return column
+    return None
+
+
+def _has_numbers_as_text(table: Table, others: list[int]) -> bool:
+    texts = [column for column in others if table.types[column] in (pa.string(), values.TEXT)][:16]
+    rows = table.first_rows(texts) if texts and table.sample is None else None
+    samples = [column.drop_null().to_pylist() for column in rows.columns] if rows else []
+    return any(cells and all(map(values.is_number, cells)) for cells in samples)
 
 
 def _type(table: Table, column: int) -> pa.DataType:

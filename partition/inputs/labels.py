@@ -25,6 +25,7 @@ _SPLITS = {
     **dict.fromkeys(("unused", "unlabeled", "unlabelled", "other", *values.MISSING), None),
 }
 _NO_LABEL = ("NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "\\N")
+_INTEGER = r"^-?((0|[1-9]\d{0,14})(\.0+)?|\d\.\d{18}e\+0\d)$"
 
 
 def labels_fingerprint(settings: LabelSettings) -> dict[str, Any]:
@@ -63,7 +64,7 @@ def read_labels(settings: LabelSettings, id_type: pa.DataType) -> pa.Table:
     labelled = pa.concat_tables(batches, promote_options="default")
     if ogb and settings.split_column is None:
         labelled = _with_ogb_split(labelled, files)
-    labelled = _once_each(labelled.set_column(1, "label", _classes(labelled["label"])))
+    labelled = _once_each(_with_classes(labelled))
     return labelled.set_column(0, "id", labelled["id"].cast(id_type))
 
 
@@ -116,17 +117,22 @@ def _ids(rows: Rows, id_type: pa.DataType) -> pa.Array:
 
 def _labels(rows: Rows) -> pa.Array:
     labels = values.plain(rows.columns[0])
-    if rows.typed and not pa.types.is_floating(labels.type):
-        return labels.cast(pa.string())
-    labels = values.trimmed(labels.cast(pa.string()))
-    return pc.if_else(pc.is_in(labels, pa.array(_NO_LABEL)), None, labels)
+    if pa.types.is_floating(labels.type):
+        labels = labels.cast(pa.float64())
+        labels = pc.if_else(pc.is_nan(labels), None, labels)
+        if (row := values.first_true(pc.not_equal(labels, pc.round(labels)))) is not None:
+            raise UserError(
+                f"{rows.where(row)}: the label {labels[row]} is not a class; use integers or text"
+            )
+    return values.trimmed(labels.cast(pa.string()))
 
 
-def _classes(labels: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Integers if all are, however each file stored them."""
-    if pc.all(pc.match_substring_regex(labels, r"^-?((0|[1-9]\d{0,14})(\.0+)?|\d\.\d{18}e\+0\d)$")).as_py():
-        return labels.cast(pa.float64()).cast(pa.int64())
-    return labels
+def _with_classes(labelled: pa.Table) -> pa.Table:
+    """Integer labels if all are, however each file stored them. NA among names is a name."""
+    known = labelled.filter(pc.invert(pc.is_in(labelled["label"], pa.array(_NO_LABEL))))
+    if pc.all(pc.match_substring_regex(known["label"], _INTEGER)).as_py():
+        return known.set_column(1, "label", known["label"].cast(pa.float64()).cast(pa.int64()))
+    return labelled
 
 
 def _splits(rows: Rows, masks: list[str]) -> pa.Array:
@@ -138,8 +144,7 @@ def _splits(rows: Rows, masks: list[str]) -> pa.Array:
         return split
     cells = pc.utf8_lower(values.trimmed(rows.columns[1].cast(pa.string())))
     found = pc.index_in(cells, pa.array(list(_SPLITS)))
-    if found.null_count > cells.null_count:
-        row = pc.index(pc.and_(found.is_null(), cells.is_valid()), True).as_py()
+    if (row := values.first_true(pc.and_(found.is_null(), cells.is_valid()))) is not None:
         raise UserError(
             f"{rows.where(row)}: the split {cells[row].as_py()!r} is not train, val or test; "
             "correct it, or ignore the column with --split-column none"

@@ -13,10 +13,8 @@ from partition.inputs.arrays import array_table
 from partition.inputs.columns import NONE
 from partition.inputs.options import InputSettings
 from partition.inputs.records import GraphInput
-from partition.inputs.tables import Declared, Rows, Slice, Table, row_locator
+from partition.inputs.tables import SLICE_ROWS, Declared, Rows, Slice, Table, row_locator
 from partition.inputs.values import as_numpy, from_numpy
-
-SLICE_ROWS = 4 << 20
 
 
 @dataclass(frozen=True)

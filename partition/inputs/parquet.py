@@ -12,9 +12,7 @@ import pyarrow.parquet as pq
 from partition import storage
 from partition.errors import UserError
 from partition.inputs.listing import InputFile
-from partition.inputs.tables import SLICE_BYTES, Rows, Slice, Table, row_locator
-
-SLICE_ROWS = 4 << 20
+from partition.inputs.tables import SLICE_BYTES, SLICE_ROWS, Rows, Slice, Table, row_locator
 
 
 @contextmanager
@@ -33,6 +31,7 @@ class ParquetSlice:
     row_groups: range
     first_row: int
     estimated_rows: int
+    max_batch_rows: int  # fewer where rows are long
     folder_values: dict[str, str]  # Hive's columns, which follow the file's own
 
     @property
@@ -44,7 +43,7 @@ class ParquetSlice:
             names = [*reader.schema_arrow.names, *self.folder_values]
             wanted = [names[column] for column in columns]
             stored = [name for name in wanted if name not in self.folder_values]
-            row = self.first_row
+            row, batch_rows = self.first_row, min(batch_rows, self.max_batch_rows)
             for batch in reader.iter_batches(batch_rows, self.row_groups, stored, use_threads=False):
                 arrays = [
                     pa.repeat(self.folder_values[name], len(batch))
@@ -76,7 +75,8 @@ def open_parquet(file: InputFile) -> Table | None:
         num_bytes += group.total_byte_size
         if num_rows >= SLICE_ROWS or num_bytes >= SLICE_BYTES or index + 1 == metadata.num_row_groups:
             groups = range(first_group, index + 1)
-            slices.append(ParquetSlice(file, groups, first_row, num_rows, folder_values))
+            max_batch_rows = 1 + num_rows * SLICE_BYTES // max(1, num_bytes)
+            slices.append(ParquetSlice(file, groups, first_row, num_rows, max_batch_rows, folder_values))
             first_group, first_row, num_rows, num_bytes = index + 1, first_row + num_rows, 0, 0
     types = schema.types + [pa.null()] * len(folder_values)
     return Table(file.name, [*schema.names, *folder_values], True, types, slices)

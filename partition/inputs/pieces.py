@@ -97,7 +97,7 @@ def without_nulls(rows: Rows, keys: list[pa.Array]) -> tuple[Rows, list[pa.Array
     if not any(key.null_count for key in keys):
         return rows, keys
     kept = pc.indices_nonzero(pc.and_(keys[0].is_valid(), keys[-1].is_valid()))
-    columns = [column.take(kept) for column in rows.columns]
+    columns = [values.plain(column).take(kept) for column in rows.columns]
     remaining = replace(
         rows, columns=columns, count=len(kept), where=lambda row: rows.where(kept[row].as_py())
     )

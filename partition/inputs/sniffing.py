@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import pyarrow as pa
 
@@ -72,13 +72,17 @@ def open_text(file: InputFile, options: TextOptions) -> Table | None:
     rows = [row for row in rows[first:] if len(row) == width and row != header]
 
     comments = options.comments
-    if comments == "auto" and rows and all(is_number(row[0]) for row in rows if row[0]):
+    numbered = _start_with_numbers(rows)
+    if comments == "auto" and numbered:
         comments = "yes"
     for line in above if comments == "auto" and not header_line else ():
         if could_be_row(line.text, delimiter, width):
             raise unclear_comment(f"{file.name}, line {line.number}", line.text, options.comments_flag)
     if first == len(body) and not declared.shape:
         return None
+
+    if header and (is_number(header[0]) or not (numbered or _has_usual_names(header, options, weak=False))):
+        header_line = b""  # A later row could be spelled the same way.
 
     sample = [[row[column] for row in rows] for column in range(width)]
     decimal_comma = delimiter == ";" or any(
@@ -109,14 +113,15 @@ def _first_lines(file: InputFile) -> tuple[list[_Line], bytes]:
         newline = b"\r" if b"\r" in head and b"\n" not in head else b"\n"
         start = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
         pieces = head[start:].split(newline)
-        lines, num_rows, quoted = [], 0, False
+        lines: list[_Line] = []
+        num_rows, quoted = 0, False
         for number, piece in enumerate(pieces if len(head) < size else pieces[:-1], 1):
             text = piece.decode(errors="replace").rstrip("\r")
             if quoted:
                 previous = lines.pop()
                 lines.append(replace(previous, end=start + len(piece) + 1, text=f"{previous.text} {text}"))
                 quoted = text.count('"') % 2 == 0
-            elif text.strip(' \t,;|"\x1a'):
+            elif text.strip(" \t,;|\x1a"):
                 lines.append(_Line(number, start if number > 1 else 0, start + len(piece) + 1, text))
                 is_row = text.lstrip()[0] not in "#%"
                 num_rows += is_row
@@ -159,18 +164,19 @@ def _cells(text: str, delimiter: str) -> list[str]:
         cells = next(csv.reader([text], delimiter=delimiter)) if '"' in text else text.split(delimiter)
     except csv.Error:  # a cell too long for that module
         cells = text.split(delimiter)
-    return [cell.strip() for cell in cells]
+    return [cell.strip().removeprefix("\ufeff") for cell in cells]
 
 
 def _find_delimiter(lines: list[str]) -> str:
-    lines = lines[: 3 * MAX_TITLE_LINES]
+    lines = [line.replace(",\t", ",") for line in lines[: 3 * MAX_TITLE_LINES]]
     if 2 * sum(bool(re.match(r"\s*-?\d+ +-?\d+(\s|$)", line)) for line in lines) > len(lines):
         return " "
 
-    def agreement(delimiter: str) -> tuple[int, int]:
-        """How many lines share a width of two or more, and that width."""
+    def agreement(delimiter: str) -> tuple[int, bool, int]:
+        """Most lines of one width win; then a tab, which is seldom part of a value; then the wider."""
         widths = Counter(len(_cells(line, delimiter)) for line in lines if delimiter in line)
-        return max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
+        scores = [(count, delimiter == "\t", width) for width, count in widths.items() if width > 1]
+        return max(scores, default=(0, False, 0))
 
     # Ids often hold spaces, so a space is the delimiter only where nothing else is.
     for candidates in ("\t;,|", " "):
@@ -185,7 +191,13 @@ def _has_usual_names(row: list[str], options: TextOptions, weak: bool = True) ->
     given = {names.key(name) for name in options.column_names if name and not name.isdigit()} - {"none"}
     if options.kind == "edge":
         return bool(keys & given or (keys & names.SRC and keys & names.DST))
-    return bool(keys & (given | names.ID)) or (options.kind == "label" and bool(keys & names.LABEL))
+    if options.kind == "label":
+        return not is_number(row[0]) and bool(keys & (given | names.ID | names.LABEL))
+    return bool(keys & (given | names.ID))
+
+
+def _start_with_numbers(rows: list[list[str]]) -> bool:
+    return bool(rows) and all(is_number(row[0]) for row in rows if row[0])
 
 
 def _find_header(
@@ -194,15 +206,20 @@ def _find_header(
     """The column names if there are any, and the index of the first row of data."""
     if options.header == "no":
         return None, 0
-    top = 0
-    for index, row in enumerate(rows[:MAX_TITLE_LINES]):
-        full = len(row) == width and (sum(map(bool, row)) > 1 or width == 1)
-        if len(row) >= width - 1 and _has_usual_names(row, options, weak=False):
-            return _fit(row, rows[index + 1 :], width), index + 1
-        short_header = len(row) == width - 1 > 1 and options.header == "yes"
-        if full or short_header or is_number(row[0]) or (len(row) == width and not row[0]):
+
+    def is_title(row: list[str]) -> bool:
+        if is_number(row[0]) or (len(row) >= width - 1 and _has_usual_names(row, options)):
+            return False
+        if len(row) == width:  # A spreadsheet pads its title with empty cells.
+            return width > 1 and not any(row[1:])
+        return not (len(row) == width - 1 > 1 and options.header == "yes")
+
+    candidates = list(enumerate(rows[:MAX_TITLE_LINES]))
+    top = next((index for index, row in candidates if not is_title(row)), 0)
+    for index, row in takewhile(lambda candidate: not is_number(candidate[1][0]), candidates[top:]):
+        # Above usual names and rows of numbers, even a title as wide as the table is plain to see.
+        if _has_usual_names(row, options, weak=False) and _start_with_numbers(rows[index + 1 :]):
             top = index
-            break
     row, below = rows[top], [row for row in rows[top + 1 :] if len(row) == width]
     verdict = True if options.header == "yes" else _is_header(row, below, options)
     if verdict is None:
@@ -229,6 +246,11 @@ def _is_header(row: list[str], below: list[list[str]], options: TextOptions) -> 
     if options.kind == "node" and len(row) > 2 and row == counting:
         return None
     columns = [[cell for cell in column if cell] for column in zip(*below, strict=True)]
+    if _has_usual_names(row, options, weak=False):
+        words = [(index, cell) for index, cell in enumerate(row[: len(columns)]) if cell[:1].isalpha()]
+        others = [other for other in below if other != row]
+        met_again = any(cell == other[index] for other in others for index, cell in words)
+        return None if met_again else True
     ids = row[: 2 if options.kind == "edge" else 1]
     if all(is_number(cell) for cell in ids if cell) and any(ids):
         return False
@@ -242,7 +264,7 @@ def _is_header(row: list[str], below: list[list[str]], options: TextOptions) -> 
     if over_numbers:
         return False if all(over_numbers) else True if not row[0] or row[1:] == counting[:-1] else None
     if any(cell in column for cell in row[:2] for column in columns[:2]):
-        return False
+        return None if _has_usual_names(row, options) else False
     if not _has_usual_names(row, options):
         return None
     # node1,node2 above node3,node4 is no more a header than they are.

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 BATCH_ROWS = 1 << 20
 BATCH_VALUES = 1 << 23  # 32 MB of float32
+SLICE_ROWS = 4 << 20
 SLICE_BYTES = 64 << 20
 
 

@@ -58,6 +58,7 @@ class TextSlice:
             block = self._tidy(block, offset)
             if block and not block.isspace():
                 table = self._parse(block, offset, columns)
+                self._check_quotes(block, offset, len(table))
                 arrays = [column.chunk(0) for column in table.combine_chunks().columns[: len(columns)]]
                 where = partial(self._locate_row, block, offset)
                 yield Rows(arrays, len(table), where, typed=False, decimal_comma=self.layout.decimal_comma)
@@ -124,7 +125,17 @@ class TextSlice:
             if "UTF8" in str(error):
                 raise UserError(f"{where}: the text is not UTF-8; save the file as UTF-8") from None
             problem = (row[2] if row else str(error))[:120].strip()
-            raise UserError(f"{where}: {problem!r}; give every row the same columns") from None
+            raise UserError(
+                f"{where}: {problem!r}; give every row the same columns, and close each quote"
+            ) from None
+
+    def _check_quotes(self, block: bytes, offset: int, num_rows: int) -> None:
+        """Arrow lets a quote that is never closed swallow the rows after it."""
+        unpaired = b'"' in block and block.count(b'"') % 2
+        if unpaired and num_rows < sum(map(bool, block.splitlines())):
+            lines = block.split(b"\n")
+            line = next(index for index, text in enumerate(lines) if text.count(b'"') % 2)
+            raise UserError(f"{self._locate(offset, line)}: a quote is not closed; close it or remove it")
 
     def _locate_row(self, block: bytes, offset: int, row: int) -> str:
         rows = re.finditer(rb'(?:(?<![^,;|\t \n])"[^"]*"|[^\r\n])+', block)
@@ -161,9 +172,9 @@ def _squeeze_blanks(block: bytes) -> bytes:
     """One space between cells and none around them."""
     data = np.frombuffer(block.replace(b"\t", b" ") if _TAB in block else block, np.uint8)
     # First the spaces that follow a space or a line's start, then the one left before a line's end.
-    for shift in (1, -1):
+    for shift, edge in ((1, np.s_[:1]), (-1, np.s_[-1:])):
         beside = np.roll(data <= _SPACE, shift)
-        beside[: 1 if shift == 1 else 0] = beside[len(data) - (shift == -1) :] = True
+        beside[edge] = True
         spare = beside & (data == _SPACE)
         if spare.any():
             data = data[~spare]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +19,7 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "?",
 _NUMBER = re.compile(r"(?i)[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity)")
 # How pandas and numpy.savetxt write integers that passed through a float column.
 _WHOLE_FLOAT = r"^-?((0|[1-9]\d*)\.0+|\d\.\d{18}e\+\d\d)$"
+_ROUNDED = r"^\d[.,]\d+E\+\d\d$"
 
 Where = Callable[[int], str]
 
@@ -50,12 +50,14 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 def plain(column: pa.Array) -> pa.Array:
     if isinstance(column, pa.ExtensionArray):
         return column.storage
+    if column.type in (pa.string_view(), pa.binary_view()):  # Few of Arrow's functions take views.
+        return column.cast(TEXT if column.type == pa.string_view() else pa.large_binary())
     return column.dictionary_decode() if isinstance(column, pa.DictionaryArray) else column
 
 
 def as_numpy(column: pa.Array) -> np.ndarray:
     """A view of numbers without nulls. `to_numpy` would import pandas, which takes longer than most reads."""
-    return column.to_tensor().to_numpy() if hasattr(column, "to_tensor") else column.to_numpy()
+    return np.from_dlpack(column)
 
 
 def from_numpy(values: np.ndarray) -> pa.Array:
@@ -68,7 +70,7 @@ def from_numpy(values: np.ndarray) -> pa.Array:
 
 def trimmed(cells: pa.Array) -> pa.Array:
     """Cells of a text file without the blanks around them; null where nothing is left."""
-    cells = pc.utf8_trim(cells, " \t\xa0")
+    cells = pc.utf8_trim(cells, " \t\xa0\ufeff")
     filled = pc.binary_length(cells).cast(pa.bool_())
     return cells if filled.true_count == len(cells) else pc.if_else(filled, cells, pa.nulls(len(cells)))
 
@@ -77,7 +79,9 @@ def to_ids(rows: Rows, index: int, id_type: pa.DataType) -> pa.Array:
     """Null where the id is missing. Raises IdsAreText if `id_type` is int64 and cannot hold one as it is."""
     column = plain(rows.columns[index])
     if not rows.typed:
-        column = trimmed(column) if id_type == TEXT else _integers_from_text(column)
+        column = trimmed(column) if id_type == TEXT else _integers_from_text(column, rows.where)
+    if not rows.typed and id_type == TEXT and (row := first_true(_has_line_break(column))) is not None:
+        raise UserError(f"{rows.where(row)}: an id runs over a line's end; is a closing quote missing?")
     if pa.types.is_floating(column.type):
         column = _integers_from_floats(column, rows.where)
     if pa.types.is_decimal(column.type) and column.type.scale:
@@ -95,7 +99,17 @@ def to_ids(rows: Rows, index: int, id_type: pa.DataType) -> pa.Array:
     return column
 
 
-def _integers_from_text(cells: pa.Array) -> pa.Array:
+def first_true(mask: pa.Array) -> int | None:
+    return pc.index(mask, True).as_py() if mask.true_count else None
+
+
+def _has_line_break(cells: pa.Array) -> pa.Array:
+    # One scan of all the bytes is far quicker than one for each cell.
+    anywhere = (np.frombuffer(cells.buffers()[2], np.uint8) == ord("\n")).any()
+    return pc.match_substring(cells if anywhere else cells[:0], "\n")
+
+
+def _integers_from_text(cells: pa.Array, where: Where) -> pa.Array:
     """Integers only if each one prints back as it was typed: 007 and 0x7 are not 7."""
     try:
         numbers = cells.cast(pa.int64())
@@ -106,6 +120,11 @@ def _integers_from_text(cells: pa.Array) -> pa.Array:
         try:
             numbers = cells.cast(pa.int64())
         except pa.ArrowInvalid:
+            if (row := first_true(pc.match_substring_regex(cells, _ROUNDED))) is not None:
+                raise UserError(
+                    f"{where(row)}: the id {cells[row].as_py()} looks rounded by a spreadsheet; "
+                    "export the ids in full, or keep them as they are with --ids-as-text"
+                ) from None
             raise IdsAreText from None
     _, offsets, characters = cells.buffers()
     starts = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)[:-1]
@@ -190,15 +209,18 @@ def _floats(column: pa.Array, rows: Rows, where: Where, remedy: str) -> np.ndarr
         try:
             column = column.cast(pa.float64())
         except pa.ArrowInvalid:
-            column = pc.utf8_lower(trimmed(column.cast(pa.string())))
-            for old, new in (("true", "1"), ("false", "0"), (",", "." if rows.decimal_comma else ",")):
-                column = pc.replace_substring_regex(column, old if old == "," else f"^{old}$", new)
+            column = trimmed(column.cast(pa.string()))
+            spellings = {"(?i)^true$": "1", "(?i)^false$": "0", "^\u2212": "-"}
+            if rows.decimal_comma:
+                spellings[r"^([^.,]*),([^.,]*)$"] = r"\1.\2"
+            for old, new in spellings.items():
+                column = pc.replace_substring_regex(column, old, new)
             column = _cast(column, pa.float64(), where, f"is not a number; {remedy}")
     column = column.cast(pa.float32(), safe=False)
     return as_numpy(column.fill_null(np.nan) if column.null_count else column)
 
 
-def _why_not_finite(value: Any) -> str:
+def _why_not_finite(value: float) -> str:
     return "missing or NaN" if np.isnan(value) else "infinite or too large for float32"
 
 

@@ -1,0 +1,78 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from partition.errors import UserError
+from partition.inputs.labels import labels_fingerprint, read_labels
+from partition.inputs.options import LabelSettings
+
+INT64 = pa.int64()
+
+
+def read(path, id_type=INT64, **settings):
+    return read_labels(LabelSettings(labels=path, **settings), id_type).to_pydict()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,label,split\n1,5,train\n2,6,val\n",
+        "Labels\nNode;Set;Class\n1;Training;5\n2; VALID ;6\n3;test;\n;test;5\n",
+        "1\t5\ttrain\n2\t6\tdev\n1\t5\ttrain\n",
+        "id,target,train_mask,val_mask\n1,5.0,True,False\n2,6.0,False,True\n3,NA,False,False\n",
+        {
+            "id": ["1", "2", "3"],
+            "y": [5, 6, np.nan],
+            "split": pa.array(["train", "val", None]).dictionary_encode(),
+        },
+    ],
+)
+def test_saved_forms_give_the_clean_labels(save, content):
+    assert read(save(content)) == {"id": [1, 2], "label": [5, 6], "split": ["train", "val"]}
+
+
+def test_ids_are_read_as_the_graph_has_them(save):
+    assert read(save("id,label\n007,NA\n7,EU\n"), pa.string()) == {"id": ["007", "7"], "label": ["NA", "EU"]}
+    assert read(save({"id": [7.0], "topic": ["a"]}), pa.large_string()) == {"id": ["7"], "label": ["a"]}
+    assert read(save(np.array([4, 2]))) == {"id": [0, 1], "label": [4, 2]}
+
+
+def test_a_first_row_with_a_class_named_like_a_column_is_data(save):
+    assert read(save("1,target\n2,other\n")) == {"id": [1, 2], "label": ["target", "other"]}
+
+
+def test_split_from_hive_folders(save, tmp_path):
+    save({"id": [1], "label": [5]}, "split=train/0.parquet")
+    before = labels_fingerprint(LabelSettings(labels=tmp_path))
+    save({"id": [2], "label": [6]}, "split=test/0.parquet")
+    assert read(tmp_path) == {"id": [2, 1], "label": [6, 5], "split": ["test", "train"]}
+    assert labels_fingerprint(LabelSettings(labels=tmp_path)) != before
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("id,label\n1,a\n007,b\n", "line 3: the id '007' is not an integer"),
+        ("id,label\n1,a\n1,b\n", "the id 1 has two labels"),
+        ("id,label,split\n1,a,train\n2,a,holdout\n", "line 3.*'holdout'.*--split-column none"),
+        ("id,a,b\n1,2,3\n", "--label-column"),
+        ("n1,cat\nn2,dog\n", "--label-header"),
+        ("id,label\n1,\n", "no labels"),
+        ({"id": [1], "label": [0.25]}, "not a class"),
+        ({"id": [1], "label": [[1, 2]]}, "one class"),
+    ],
+)
+def test_unclear_or_wrong_labels_name_the_cause(save, content, message):
+    with pytest.raises(UserError, match=message):
+        read(save(content))
+
+
+def test_flags_choose_the_columns(save):
+    path = save("a,b,k,part\n1,2,3,test\n")
+    labels = read(path, label_id_column="k", label_column="2", split_column="part")
+    assert labels == {"id": [3], "label": [2], "split": ["test"]}
+
+
+def test_labels_from_a_node_file(real_graphs):
+    labels = read(real_graphs / "raw" / "cora.content.gz")
+    assert (len(labels["id"]), len(set(labels["label"])), list(labels)) == (2708, 7, ["id", "label"])

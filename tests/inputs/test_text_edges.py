@@ -1,0 +1,196 @@
+import bz2
+import gzip
+import io
+import lzma
+import pickle
+import zipfile
+
+import pyarrow as pa
+import pytest
+
+from partition.errors import UserError
+from partition.inputs import sniffing, text
+from tests.inputs.reading import read
+
+CLEAN = [(1, 2), (2, 3), (30, 1)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "src,dst\n1,2\n2,3\n30,1\n",
+        "1,2\n2,3\n30,1",
+        "\ufeff1,2\r\n2,3\r\n30,1\r\n",
+        "\ufeffSource;Target\r\n1;2\r\n2;3\r\n30;1\r\n",
+        "from|to\r1|2\r2|3\r30|1\r",
+        "dst,when,src\n2,9,1\n3,9,2\n1,9,30\n",
+        "user,friend\n1,2\n2,3\n30,1\n",
+        '"src","dst"\n"1","2"\n"2","3"\n"30","1"\n',
+        "src, dst\n1, 2\n 2 ,3\n30,  1\n",
+        "1,\t2\n2,\t3\n30,\t1\n",
+        "# one, two\n# FromNodeId\tToNodeId\n1\t2\n#5\t6\n2\t3\n\n30\t1\n% end",
+        "  1   2 \n  2\t3\n \n 30   1  \n",
+        "src,dst\n\n1,2\n,\n2,3\n,,,\n   \n30,1\n,\n",
+        "My graph\n\nsrc,dst\n1,2\n2,3\n30,1\n",
+        "My graph,\n,\na,b\n1,2\n2,3\n30,1\n",
+        "Exported,today\nsrc,dst\n1,2\n2,3\n30,1\n",
+        "sep=;\nsrc;dst\n1;2\n2;3\n30;1\n",
+        "src,dst\n1,2\nsrc,dst\n2,3\n\ufeffsrc,dst\n30,1\n",
+        ",a,b\n0,1,2\n1,2,3\n2,30,1\n",
+        ",0,1\n0,1,2\n1,2,3\n2,30,1\n",
+        '"from" "to"\n"a" 1 2\n"b" 2 3\n"c" 30 1\n',
+        "src,dst\n1,2,\n2,3,\n30,1,\n",
+        "src,dst\n1,2.0\n2,3.0\n30,1.0\n",
+        "".join(f"{a:.18e} {b:.18e}\n" for a, b in CLEAN),
+        "1 2 1700000000\n2 3 1700000001\n30 1 1700000002\n",
+        "src,dst,time\n1,2,5\n2,3,6\n30,1,7\n",
+        "1 2 {'a': 1, 'b': 2}\n2 3 {'a': 1, 'b': 2}\n30 1 {'a': 1, 'b': 2}\n",
+        'src,dst,note\n1,2,"two\nlines, and ""more"""\n2,3,x\n30,1,y\n',
+        'src,dst,note\n1,2,5" disk\n2,3,x\n30,1,y\n',
+        "% sym unweighted\n1 2 1 99\n2 3 1 99\n30 1 1 99\n",
+        b"src,dst,note\n1,2,caf\xe9\n2,3,x\n30,1,y\n",
+    ],
+)
+def test_saved_forms_give_the_clean_edges(save, content):
+    result = read(save(content))
+    assert (result.edges, result.num_dropped) == (CLEAN, 0)
+
+
+@pytest.mark.parametrize(
+    ("content", "settings"),
+    [
+        ("src,dst,Weight\n1,2,0.5\n2,3,2\n", {}),
+        ("src;dst;weight\n1;2;0,5\n2;3;2\n", {}),
+        ("src\tdst\tweight\n1\t2\t0,5\n2\t3\t2\n", {}),
+        ("# src dst weight\n1 2 0.5\n2 3 2\n", {}),
+        ("% asym posweighted\n% 2 3 3\n1 2  .5\n2 3  2\n", {}),
+        ("%%MatrixMarket matrix coordinate real general\n%\n3 3 2\n1 2 5e-1\n2 3 2\n", {}),
+        ("1,2,0.5\n2,3,2\n", {"weight_column": "3"}),
+        ("n,b,a\n0.5,2,1\n2,3,2\n", {"src_column": "a", "dst_column": "B", "weight_column": "n"}),
+    ],
+)
+def test_weights_are_read_where_named_or_declared(save, content, settings):
+    assert read(save(content), **settings).edges == [(1, 2, 0.5), (2, 3, 2)]
+    assert read(save(content), **settings | {"weight_column": "none"}).edges == [(1, 2), (2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("ann,bob\ncy,di\n", "--edge-header yes or --edge-header no"),
+        ("x,5\n1,2\n3,4\n", "--edge-header"),
+        ("node1,node2\nnode3,node4\n", "--edge-header"),
+        ("from,to\nfrom,here\n", "--edge-header"),
+        ("a,b,c\n1,2,3\n", "--src-column and --dst-column"),
+        ("id,label\n1,2\n", "--src-column and --dst-column"),
+        ("a\tlikes\tb\nb\tlikes\tc\n", "--src-column and --dst-column"),
+        ("src,source,dst\n1,2,3\n", "'src' or 'source'.*--src-column"),
+        ("src,dst\na,b\n#python,b\n", "line 3.*--comments yes or --comments no"),
+        ("#python,b\na,b\nb,a\n", "line 1.*--comments"),
+        ("# c\nsrc,dst\n1,2\n\n3\n4,5\n6,7\n", "line 5.*Expected 2 columns, got 1"),
+        ("src,dst,weight\n,2,1\n# c\n1,2,-1\n", "line 4: the weight is negative.*--weight-column none"),
+        ("src,dst,weight\n1,2,1\n1,2,\n", "line 3: the weight is missing"),
+        ("src,dst,weight\n1,2,1e39\n", "too large for float32"),
+        ("src,dst,weight\n1,2,1\n1,2,1\n1,2,High\n", "line 4: 'High' is not a number"),
+        ('src,dst,weight\n1,2,"1,500"\n', "'1,500' is not a number"),
+        ('src,dst,note\n1,2,x\n1,3,"open\n2,3,y\n', "line 3: a quote is not closed"),
+        ('src,dst\na,b\n"c,d\n"e,f\n', "line 3: an id runs over"),
+        ("src,dst\n1,2\n1.23457E+15,2\n", "line 3.*rounded by a spreadsheet"),
+        ("src,dst\n1,9007199254740994.0\n", "too large to be exact"),
+        (b"src,dst\na,b\ncaf\xe9,b\n", "line 3.*UTF-8"),
+        ("src,dst\n1,2\n".encode("utf-16"), "UTF-8"),
+        pytest.param(f"src,dst\na,{'b' * 70_000}\n", "line 2.*limit of 65,536", id="long id"),
+        ("src,dst\n", "no rows"),
+        ('{"src": 1, "dst": 2}\n', "JSON"),
+        (pickle.dumps([(1, 2)]), "pickle"),
+        ("%%MatrixMarket matrix coordinate pattern general\n3 3 2\n1 2\n", "declares 2 entries and holds 1"),
+        ("%%MatrixMarket matrix coordinate pattern general\n3 3 1\n0 2\n", "line 3.*outside the declared"),
+        ("%%MatrixMarket matrix array real general\n1 1\n1\n", "coordinates"),
+        ("%%MatrixMarket matrix coordinate pattern general\n3000000000 3000000000 1\n1 2\n", "limit"),
+    ],
+)
+def test_unclear_or_wrong_files_name_the_cause(save, content, message):
+    with pytest.raises(UserError, match=f"edges.txt.*{message}|--edges.*{message}"):
+        read(save(content, "edges.txt"))
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "edges"),
+    [
+        ("ann,bob\ncy,di\n", {"edge_header": "no"}, [("ann", "bob"), ("cy", "di")]),
+        ("ann,bob\ncy,di\n", {"edge_header": "yes"}, [("cy", "di")]),
+        ("0,1\n0,1\n", {"edge_header": "yes"}, [(0, 1)]),
+        ("ann,bob\nbob,New York\n", {}, [("ann", "bob"), ("bob", "New York")]),
+        ("src,dst\n#a,b\n", {"comments": "no"}, [("#a", "b")]),
+        ("src,dst\n#a,b\nc,d\n", {"comments": "yes"}, [("c", "d")]),
+        ("007,7\nNA,null\n1e3,1000\n", {}, [("007", "7"), ("NA", "null"), ("1e3", "1000")]),
+        ("1,2\n", {"ids_as_text": True}, [("1", "2")]),
+        ("1,1\n", {"bipartite": True}, [("src:1", "dst:1")]),
+        ("% bip unweighted\n1 1\n", {}, [("src:1", "dst:1")]),
+        ("a,b c\n", {"delimiter": "space", "edge_header": "no"}, [("a,b", "c")]),
+    ],
+)
+def test_flags_and_text_ids(save, content, settings, edges):
+    assert read(save(content), **settings).edges == edges
+
+
+@pytest.mark.parametrize("odd", ["007", "-0", "+7", "0x10", "7.5", "NA", str(2**63)])
+def test_one_late_id_that_is_no_plain_integer_makes_all_text(save, odd):
+    result = read(save("1,2\n" * 5000 + f"7,{odd}\n"))
+    assert (result.edges[0], result.edges[-1]) == (("1", "2"), ("7", odd))
+    assert "text" in result.graph.notes["rules"][0]
+
+
+def test_null_ids_are_dropped_and_counted(save):
+    result = read(save("src,dst,weight\n1,2.0,1\n3,,\n,4.0,1\n"))
+    assert (result.edges, result.num_dropped) == ([(1, 2, 1)], 2)
+
+
+def test_matrix_market_keeps_isolated_nodes(save):
+    banner = "%%MatrixMarket matrix coordinate pattern general\n"
+    assert [node for node, _ in read(save(banner + "4 4 1\n1 2\n")).nodes] == [1, 2, 3, 4]
+    assert [node for node, _ in read(save(banner + "1 2 0\n")).nodes] == ["src:1", "dst:1", "dst:2"]
+
+
+def zipped(data):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("edges.csv", data)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "compress"),
+    [
+        ("gz", gzip.compress),
+        ("bz2", bz2.compress),
+        ("xz", lzma.compress),
+        ("zip", zipped),
+        ("zst", lambda data: pa.compress(data, "zstd", asbytes=True)),
+        ("lz4", lambda data: pa.compress(data, "lz4", asbytes=True)),
+    ],
+)
+def test_compressed_files_whole_and_cut_short(save, suffix, compress):
+    data = compress(b"src,dst\n1,2\n2,3\n30,1\n")
+    assert read(save(data, f"edges.csv.{suffix}")).edges == CLEAN
+    with pytest.raises(UserError, match=r"cannot read .*edges\.csv"):
+        read(save(data[:-12], f"edges.csv.{suffix}"))
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(("slice_bytes", "block_bytes"), [(1, 64), (7, 3), (8, 8), (50, 16), (51, 1000)])
+def test_slices_and_blocks_hold_each_row_once(save, monkeypatch, newline, slice_bytes, block_bytes):
+    monkeypatch.setattr(sniffing, "SLICE_BYTES", slice_bytes)
+    monkeypatch.setattr(text, "BLOCK_BYTES", block_bytes)
+    edges = [(row, row**3, 1) for row in range(25)]
+    content = newline.join(["src,dst,weight", *(",".join(map(str, edge)) for edge in edges)])
+    result = read(save(content))
+    assert result.edges == edges and len(result.graph.edges) > 1
+    with pytest.raises(UserError, match="line 27"):
+        read(save(content + newline + "1,2,-1"))
+
+
+def test_blocks_do_not_end_inside_a_quoted_value(save, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK_BYTES", 40)
+    content = "src,dst,note\n" + "".join(f'{row},1,"a\n5,6,b"\n' for row in range(30))
+    assert read(save(content)).edges == [(row, 1) for row in range(30)]

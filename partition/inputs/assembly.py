@@ -16,8 +16,8 @@ from partition.inputs.pieces import SIDES, Edges, Nodes, total_width
 from partition.inputs.records import GraphInput, IdsAreText
 from partition.inputs.tables import Slice, Table
 from partition.inputs.text import TextSlice
+from partition.shards import MAX_NODES
 
-MAX_NODES = 2**31 - 1
 MAX_NAMES_IN_NOTES = 20
 
 

@@ -1,12 +1,21 @@
 """The settings that say where the input is and how to read it."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from partition.settings import Names, Settings, Url, Urls
 
-Header = Literal["auto", "yes", "no"]
+
+def _as_word(value: Any) -> Any:
+    """YAML reads yes and no as booleans, and a column's position as a number."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return str(value) if isinstance(value, int) else value
+
+
+Answer = Annotated[Literal["auto", "yes", "no"], BeforeValidator(_as_word)]
+Column = Annotated[str | None, BeforeValidator(_as_word)]
 Delimiter = Literal["auto", "comma", "tab", "semicolon", "pipe", "space"]
 
 
@@ -15,25 +24,25 @@ class InputSettings(Settings):
     """Edge files, folders or globs: Parquet, CSV and other text, Matrix Market, .npy, OGB or DGL."""
     nodes: Urls = ()
     """Node files, folders or globs, with an id and features in each row; or a .npy matrix."""
-    src_column: str | None = None
+    src_column: Column = None
     """The column of each edge's first node, by name or by position from 1. Usual names need no flag."""
-    dst_column: str | None = None
+    dst_column: Column = None
     """The column of each edge's second node."""
-    weight_column: str | None = None
+    weight_column: Column = None
     """The column of edge weights, or 'none'. Default: one named weight, or declared by the format."""
-    id_column: str | None = None
+    id_column: Column = None
     """The column of ids in the node files, or 'none' to number the rows."""
     feature_columns: Names = ()
     """Feature columns by name, position or range (2-65), or 'none'. Default: all numbers but labels."""
     ignore_columns: Names = ()
     """Columns of the node files that are not features."""
-    edge_header: Header = "auto"
+    edge_header: Answer = "auto"
     """Whether the first row of a text edge file names its columns."""
-    node_header: Header = "auto"
+    node_header: Answer = "auto"
     """Whether the first row of a text node file names its columns."""
     delimiter: Delimiter = "auto"
     """What separates the columns of text files. 'space' is any run of spaces and tabs."""
-    comments: Header = "auto"
+    comments: Answer = "auto"
     """Whether lines that start with # or % are comments. Say no if ids start that way."""
     ids_as_text: bool = False
     """Keep ids as text even if all of them are numbers."""
@@ -46,15 +55,15 @@ class InputSettings(Settings):
 class LabelSettings(Settings):
     labels: Url
     """File, folder or glob with an id, a label and optionally a split in each row."""
-    label_id_column: str | None = None
+    label_id_column: Column = None
     """The column of ids in the labels, by name or by position from 1, or 'none' to number the rows."""
-    label_column: str | None = None
+    label_column: Column = None
     """The column of labels."""
-    split_column: str | None = None
+    split_column: Column = None
     """The column that says train, val or test, or 'none'."""
-    label_header: Header = "auto"
+    label_header: Answer = "auto"
     """Whether the first row of a text label file names its columns."""
     label_delimiter: Delimiter = "auto"
     """What separates the columns of a text label file."""
-    label_comments: Header = "auto"
+    label_comments: Answer = "auto"
     """Whether lines of the labels that start with # or % are comments."""

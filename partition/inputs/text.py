@@ -100,10 +100,16 @@ class TextSlice:
 
         def drop_comment(match: re.Match[bytes]) -> bytes:
             line = match[0].decode(errors="replace")
-            if layout.comments == "auto" and could_be_row(line, layout.delimiter, layout.num_columns):
-                where = self._locate(offset, block.count(b"\n", 0, match.start()))
-                raise unclear_comment(where, line, layout.comments_flag)
-            return b""
+            is_error = re.match(r"#(N/A|[A-Z/0]+[!?])[\t,;|]", line)
+            unclear = layout.comments == "auto" and could_be_row(line, layout.delimiter, layout.num_columns)
+            if not (is_error or unclear):
+                return b""
+            where = self._locate(offset, block.count(b"\n", 0, match.start()))
+            if is_error:
+                raise UserError(
+                    f"{where}: {line[:60]!r} starts with a spreadsheet error; correct or delete it"
+                )
+            raise unclear_comment(where, line, layout.comments_flag)
 
         if layout.comments != "no":
             block = re.sub(rb"(?m)^[ \t]*[#%].*", drop_comment, block)

@@ -19,7 +19,12 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "\\n", "?",
 _NUMBER = re.compile(r"(?i)[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|inf|infinity)")
 # How pandas and numpy.savetxt write integers that passed through a float column.
 _WHOLE_FLOAT = r"^-?((0|[1-9]\d*)\.0+|\d\.\d{18}e\+\d\d)$"
-_ROUNDED = r"^\d[.,]\d+E\+\d\d$"
+_DAMAGE = {
+    r"^\d[.,]\d+E\+\d\d$": "rounded by a spreadsheet",
+    "^[1-9]\\d{0,2}([.,' \xa0\u202f]\\d{3})+$": "written with thousands separators",
+    r"(?i)^(-+|\?|nan|n/a|\\n|#n/a|#[a-z/0]+[!?])$": "like a mark for a missing value",
+    r"(?i)^((grand |sub)?totals?|sum|average):?$": "like a row of totals",
+}
 
 Where = Callable[[int], str]
 
@@ -120,11 +125,7 @@ def _integers_from_text(cells: pa.Array, where: Where) -> pa.Array:
         try:
             numbers = cells.cast(pa.int64())
         except pa.ArrowInvalid:
-            if (row := first_true(pc.match_substring_regex(cells, _ROUNDED))) is not None:
-                raise UserError(
-                    f"{where(row)}: the id {cells[row].as_py()} looks rounded by a spreadsheet; "
-                    "export the ids in full, or keep them as they are with --ids-as-text"
-                ) from None
+            _refuse_damaged_integers(cells, where)
             raise IdsAreText from None
     _, offsets, characters = cells.buffers()
     starts = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset)[:-1]
@@ -134,6 +135,19 @@ def _integers_from_text(cells: pa.Array, where: Where) -> pa.Array:
     if not numbers.take(rows).cast(pa.string()).equals(cells.take(rows)):
         raise IdsAreText
     return numbers
+
+
+def _refuse_damaged_integers(cells: pa.Array, where: Where) -> None:
+    """One such cell would otherwise turn every id into text, and itself into a node."""
+    integers = pc.match_substring_regex(cells, r"^-?\d+(\.0)?$")
+    for pattern, cause in _DAMAGE.items():
+        damaged = pc.match_substring_regex(cells, pattern)
+        row = first_true(damaged)
+        if row is not None and pc.all(pc.or_(integers, damaged)).as_py():
+            raise UserError(
+                f"{where(row)}: the id {cells[row].as_py()!r} among integers looks {cause}; "
+                "correct or delete it, or keep it as it is with --ids-as-text"
+            ) from None
 
 
 def _integers_from_floats(column: pa.Array, where: Where) -> pa.Array:

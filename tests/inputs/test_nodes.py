@@ -30,7 +30,7 @@ def read_nodes(save):
         "1\t0.5\t1.0\tcat\n2\t-2\t0.0\tdog\n",
         'id,features\n1,"[0.5, 1]"\n2,"[-2.0, 0]"\n',
         'id,features\n1,"[ 0.5\n  1. ]"\n2,[-2.  0.]\n',
-        "1\t0.5,1,\n2\t-2.0,0,\n".replace(",\n", "\n"),
+        "1\t0.5,1\n2\t-2.0,0\n",
         {"id": [1, 2], "features": FEATURES, "year": [2000, 2001]},
         {"id": [1, 2], "v": pa.array(FEATURES, pa.list_(pa.float32(), 2))},
         {"id": [1, 2], "v": pa.array(FEATURES, pa.large_list(pa.float64())), "labels": [[1], [0]]},
@@ -115,11 +115,9 @@ def test_npy_rows_are_numbered_across_slices_and_files(save, monkeypatch, order,
     monkeypatch.setattr(arrays, "SLICE_BYTES", 100)
     monkeypatch.setattr(pieces, "BATCH_VALUES", 6)
     matrix = np.arange(120).reshape(40, 3)
-    files = [save(np.asarray(matrix[rows], dtype, order), name) for rows, name in HALVES]
+    halves = {"part-10.npy": matrix[25:], "part-2.npy": matrix[:25]}
+    files = [save(np.asarray(half, dtype, order), name) for name, half in halves.items()]
     assert read(save("0,1\n"), files).nodes == list(enumerate(matrix.tolist()))
-
-
-HALVES = [(slice(25, None), "part-10.npy"), (slice(25), "part-2.npy")]
 
 
 def test_text_rows_are_numbered_across_files(save, monkeypatch):

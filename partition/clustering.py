@@ -1,0 +1,158 @@
+"""Size-capped label propagation (Meyerhenke, Sanders and Schulz, 2014), the same on any number of threads.
+
+Nodes are taken in waves. The spans of a wave propose moves in parallel, each seeing its own proposals and
+otherwise the labels from before the wave. One thread then grants the proposals that fit under the cap.
+"""
+
+import numpy as np
+from numba import njit
+
+from partition.csr import LOOKAHEAD, Csr, Graph, edge_weight, even_spans, neighbor_at
+from partition.intrinsics import mix64, prefetch
+
+MAX_ROUNDS = 4
+_SETTLED_SHARE = 0.02
+_SPANS_PER_WAVE = 8
+_MIN_WAVES = 16
+_MIN_SLOTS_PER_SPAN = 1 << 14
+_MAX_SLOTS_PER_SPAN = 1 << 21
+# A hub's vote is clear from a sample of its neighbours. Weighted rows need more, to find the heavy edges.
+_MAX_VOTES = 64
+_MAX_WEIGHTED_VOTES = 4096
+
+
+def find_clusters(graph: Graph, max_weight: int, seed: int) -> tuple[np.ndarray, int]:
+    """Each node's cluster, int32 from 0, and their number. Only a lone node can outweigh `max_weight`."""
+    labels = np.arange(graph.num_nodes, dtype=np.int32)
+    proposals, weights = labels.copy(), graph.csr.node_weights.copy()
+    waves = _waves(graph)
+    for round_number in range(MAX_ROUNDS):
+        num_moved = 0
+        for spans in waves:
+            graph.run(
+                _propose,
+                labels,
+                weights,
+                max_weight,
+                seed * MAX_ROUNDS + round_number,
+                proposals,
+                spans=spans,
+            )
+            num_moved += _grant(graph.csr, spans[0][0], spans[-1][1], labels, weights, max_weight, proposals)
+        if num_moved < _SETTLED_SHARE * graph.num_nodes:
+            break
+    _group_leftovers(graph.csr, labels, weights, max_weight, np.count_nonzero(weights) > graph.num_nodes // 2)
+    numbers = np.cumsum(weights > 0, dtype=np.int32)
+    numbers -= 1
+    return numbers[labels], int(numbers[-1]) + 1
+
+
+def _waves(graph: Graph) -> list[list[tuple[int, int]]]:
+    span_slots = min(graph.num_slots // (_MIN_WAVES * _SPANS_PER_WAVE), _MAX_SLOTS_PER_SPAN)
+    # Spans of a small graph are too short to be worth a thread.
+    width = _SPANS_PER_WAVE if span_slots >= _MIN_SLOTS_PER_SPAN else 1
+    spans = even_spans(graph.csr.offsets, graph.num_slots // span_slots if width > 1 else 8 * _MIN_WAVES)
+    return [spans[first : first + width] for first in range(0, len(spans), width)]
+
+
+@njit(nogil=True, cache=True)
+def _propose(
+    csr: Csr,
+    start: int,
+    stop: int,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    max_weight: int,
+    seed: int,
+    proposals: np.ndarray,
+) -> None:
+    offsets, neighbors, edge_weights, node_weights = csr
+    max_votes = _MAX_WEIGHTED_VOTES if len(edge_weights) else _MAX_VOTES
+    # An open-addressed tally small enough for the fastest cache. A place is free while its score is 0.
+    mask = np.uint64(8 * max_votes - 1)
+    candidates, scores = np.zeros(8 * max_votes, np.int32), np.zeros(8 * max_votes, np.int64)
+    used = np.empty(max_votes + 1, np.uint32)
+    for node in range(start, stop):
+        first, last = offsets[node], offsets[node + 1]
+        salt = mix64((seed << 32) + node)
+        if last - first > max_votes:
+            first += np.int64(salt % np.uint64(last - first - max_votes + 1))
+            last = first + max_votes
+        num_used = 0
+        for slot in range(first, last):
+            neighbor = neighbor_at(neighbors, slot, labels)
+            label = proposals[neighbor] if np.uint64(neighbor - start) < node - start else labels[neighbor]
+            place = (np.uint64(label) * np.uint64(0x9E3779B1) >> np.uint64(16)) & mask
+            while (scores[place] != 0) & (candidates[place] != label):
+                place = (place + np.uint64(1)) & mask
+            used[num_used] = place
+            num_used += scores[place] == 0
+            candidates[place] = label
+            scores[place] += edge_weight(edge_weights, slot)
+            prefetch(weights, label)
+        own = best = labels[node]
+        room = max_weight - node_weights[node]
+        best_score = 0
+        for place in used[:num_used]:
+            label = candidates[place]
+            tie_break = np.int64(((np.uint64(label) ^ salt) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(48))
+            score = (scores[place] << 16) | tie_break
+            scores[place] = 0
+            if score > best_score and (label == own or weights[label] <= room):
+                best, best_score = label, score
+        proposals[node] = best
+
+
+@njit(nogil=True, cache=True)
+def _grant(
+    csr: Csr,
+    start: int,
+    stop: int,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    max_weight: int,
+    proposals: np.ndarray,
+) -> int:
+    node_weights = csr.node_weights
+    num_moved = 0
+    for node in range(start, stop):
+        ahead = min(node + LOOKAHEAD, stop - 1)
+        prefetch(weights, proposals[ahead])
+        prefetch(weights, labels[ahead])
+        label = proposals[node]
+        if label != labels[node] and weights[label] + node_weights[node] <= max_weight:
+            weights[labels[node]] -= node_weights[node]
+            weights[label] += node_weights[node]
+            labels[node] = label
+            num_moved += 1
+    return num_moved
+
+
+@njit(nogil=True, cache=True)
+def _group_leftovers(
+    csr: Csr, labels: np.ndarray, weights: np.ndarray, max_weight: int, stalled: bool
+) -> None:
+    """Pack isolated nodes together. If `stalled`, do so too for lone nodes that want the same full cluster.
+
+    Label propagation alone cannot shrink a star, or a graph of many small components.
+    """
+    offsets, neighbors, edge_weights, node_weights = csr
+    open_group = np.full(len(labels) + 1, -1, np.int32)
+    for node in range(len(labels)):
+        is_isolated = offsets[node] == offsets[node + 1]
+        if not (is_isolated or stalled) or weights[labels[node]] != node_weights[node]:
+            continue
+        wanted, heaviest = len(labels), 0
+        for slot in range(offsets[node], offsets[node + 1]):
+            if edge_weight(edge_weights, slot) > heaviest:
+                wanted, heaviest = labels[neighbors[slot]], edge_weight(edge_weights, slot)
+        group = open_group[wanted]
+        # Small groups of isolated nodes are what evens out the parts for free.
+        if group >= 0 and weights[group] + node_weights[node] <= (
+            max_weight // 4 if is_isolated else max_weight
+        ):
+            weights[labels[node]] = 0
+            weights[group] += node_weights[node]
+            labels[node] = group
+        else:
+            open_group[wanted] = labels[node]

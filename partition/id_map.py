@@ -1,0 +1,168 @@
+"""From the user's ids, int64 or string, to positions: a flat hash table with no object per node."""
+
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numba import njit
+
+from partition.intrinsics import mix64, prefetch
+from partition.sorted_runs import without_repeats
+
+ABSENT = -1
+_LOOKAHEAD = 16
+_MIN_IDS_PER_MERGE = 1 << 19
+
+
+@dataclass(frozen=True)
+class IdMap:
+    """A string's key is its hash, salted so that no two of `ids` share one; lookups compare the bytes too."""
+
+    ids: pa.Array
+    table: np.ndarray  # int64 [slots, 2]: key, position
+    salt: int
+
+    @classmethod
+    def build(cls, ids: pa.Array) -> "IdMap":
+        """`ids` must be distinct."""
+        for salt in count():
+            table = np.full((len(ids) * 3 // 2 + 1, 2), ABSENT, np.int64)
+            if _insert(table, _keys(ids, salt)):
+                break
+            assert salt < 8, "the ids are not distinct"
+        return cls(ids, table, salt)
+
+    def positions(self, ids: pa.Array) -> np.ndarray:
+        """int32 [len(ids)]: where each is in `self.ids`, or ABSENT."""
+        positions = _look_up(_read_only(self.table), _keys(ids, self.salt))
+        if ids.type != pa.int64():
+            _reject_other_text(positions, *_text_buffers(ids), *_text_buffers(self.ids))
+        return positions
+
+    def absent(self, ids: pa.Array) -> pa.Array:
+        return ids.filter(pa.array(self.positions(ids) == ABSENT))
+
+
+class IdCollector:
+    """The distinct ids of a stream, in memory that grows with their number and not with the stream."""
+
+    def __init__(self, id_type: pa.DataType) -> None:
+        self.known = IdMap.build(pa.array([], id_type))
+        self._pending: list[pa.Array] = []
+        self._num_pending = 0
+
+    def add(self, ids: pa.Array) -> None:
+        self._pending.append(_distinct(self.known.absent(ids)))
+        self._num_pending += len(self._pending[-1])
+        if self._num_pending > max(_MIN_IDS_PER_MERGE, len(self.known.ids) // 4):
+            self.known = IdMap.build(self.finish())
+
+    def finish(self) -> pa.Array:
+        """In no particular order."""
+        fresh = _distinct(pa.concat_arrays([self.known.ids[:0], *self._pending]))
+        self._pending, self._num_pending = [], 0
+        return pa.concat_arrays([self.known.ids, fresh])
+
+
+def in_order(ids: pa.Array) -> pa.Array:
+    """Integers by value, strings by their UTF-8 bytes."""
+    return pa.array(np.sort(ids.to_numpy())) if ids.type == pa.int64() else ids.sort()
+
+
+def _distinct(ids: pa.Array) -> pa.Array:
+    return pa.array(without_repeats(np.sort(ids.to_numpy()))) if ids.type == pa.int64() else pc.unique(ids)
+
+
+def _keys(ids: pa.Array, salt: int) -> np.ndarray:
+    return _read_only(ids.to_numpy() if ids.type == pa.int64() else _hash_text(*_text_buffers(ids), salt))
+
+
+def _text_buffers(ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    _, offsets, text = ids.buffers()
+    bounds = (
+        np.frombuffer(offsets, np.int64, len(ids) + 1, ids.offset * 8) if len(ids) else np.zeros(1, np.int64)
+    )
+    return _read_only(bounds), _read_only(np.frombuffer(text or b"", np.uint8))
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    """Numba compiles a kernel once for each mix of writable and read-only arguments."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@njit(inline="always")
+def _home(key: int, num_slots: int) -> int:
+    return int(((mix64(key) >> np.uint64(32)) * np.uint64(num_slots)) >> np.uint64(32))
+
+
+@njit(inline="always")
+def _find(table: np.ndarray, key: int) -> int:
+    """The slot that holds `key`, or the empty one where it belongs."""
+    slot = np.int64(_home(key, len(table)))
+    while table[slot, 1] != ABSENT and table[slot, 0] != key:
+        slot = np.int64(0) if slot + 1 == len(table) else slot + 1
+    return int(slot)
+
+
+@njit(nogil=True, cache=True)
+def _insert(table: np.ndarray, keys: np.ndarray) -> bool:
+    for row in range(len(keys)):
+        prefetch(table, 2 * np.int64(_home(keys[min(row + _LOOKAHEAD, len(keys) - 1)], len(table))))
+        slot = _find(table, keys[row])
+        if table[slot, 1] != ABSENT:
+            return False
+        table[slot, 0], table[slot, 1] = keys[row], row
+    return True
+
+
+@njit(nogil=True, cache=True)
+def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    positions = np.empty(len(keys), np.int32)
+    for row in range(len(keys)):
+        ahead = 2 * np.int64(_home(keys[min(row + _LOOKAHEAD, len(keys) - 1)], len(table)))
+        prefetch(table, ahead)
+        prefetch(table, ahead + 4)  # Probing often runs into the next cache line.
+        positions[row] = table[_find(table, keys[row]), 1]
+    return positions
+
+
+@njit(nogil=True, cache=True)
+def _hash_text(offsets: np.ndarray, text: np.ndarray, salt: int) -> np.ndarray:
+    keys = np.empty(len(offsets) - 1, np.int64)
+    for row in range(len(keys)):
+        start, stop = offsets[row], offsets[row + 1]
+        bits = mix64((stop - start) + (salt << 48))
+        for word_start in range(start, stop, 8):
+            word = np.uint64(0)
+            for at in range(word_start, min(word_start + 8, stop)):
+                word = (word << np.uint64(8)) | np.uint64(text[np.uint64(at)])
+            bits = mix64(bits ^ word)
+        keys[row] = np.int64(bits)
+    return keys
+
+
+@njit(nogil=True, cache=True)
+def _reject_other_text(
+    positions: np.ndarray,
+    offsets: np.ndarray,
+    text: np.ndarray,
+    known_offsets: np.ndarray,
+    known_text: np.ndarray,
+) -> None:
+    last = len(positions) - 1
+    for row in range(len(positions)):
+        prefetch(known_offsets, positions[min(row + 2 * _LOOKAHEAD, last)])
+        prefetch(known_text, known_offsets[max(0, positions[min(row + _LOOKAHEAD, last)])])
+        if positions[row] == ABSENT:
+            continue
+        given = text[offsets[row] : offsets[row + 1]]
+        known = known_text[known_offsets[positions[row]] : known_offsets[positions[row] + 1]]
+        differs = len(given) != len(known)
+        for at in range(min(len(given), len(known))):
+            differs |= given[at] != known[at]
+        if differs:
+            positions[row] = ABSENT

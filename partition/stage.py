@@ -1,0 +1,112 @@
+"""The partition stage: edge and node files in, a published version of shards out."""
+
+import errno
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from partition import ray_session, storage
+from partition.errors import UserError
+from partition.inputs.options import InputSettings
+from partition.options import PartitionSettings
+from partition.publishing import Contents, Draft, publish
+from partition.settings import JobSettings
+from partition.versions import Version
+
+if TYPE_CHECKING:
+    from partition.inputs.records import GraphInput
+
+SETTING_GROUPS = (InputSettings, PartitionSettings, JobSettings)
+
+
+def partition(graph: object = None, /, **settings: Any) -> Version:
+    """Split a graph into shards and publish them at `out`, unless they are already there.
+
+    The graph is read from the files `edges` and `nodes`, or given as a DGL or PyG `graph`. The settings are
+    those of InputSettings, PartitionSettings and JobSettings.
+    """
+    from partition.inputs.graph import from_memory, input_fingerprint, open_graph
+    from partition.workspace import locked_scratch
+
+    for name in settings:
+        if not any(name in group.model_fields for group in SETTING_GROUPS):
+            raise UserError(f"unknown setting {name!r}")
+    options, job = PartitionSettings.pick(settings), JobSettings.pick(settings)
+    result_settings = options.affecting_result()
+    if graph is None:
+        files = InputSettings.pick(settings)
+        inputs = input_fingerprint(files)
+    elif given := [name for name in InputSettings.model_fields if settings.get(name)]:
+        raise UserError(f"a graph in memory cannot be combined with the setting {given[0]!r}")
+    else:
+        in_memory, inputs = from_memory(graph)
+
+    def open_input(text_ids: bool) -> "GraphInput":
+        return open_graph(files, text_ids=text_ids) if graph is None else in_memory
+
+    if options.assignment_out:
+        storage.check_writable(storage.absolute(options.assignment_out))
+    with locked_scratch(job.scratch, job.out, [result_settings, inputs]) as scratch:
+        try:
+            version = publish(
+                job.out,
+                "graph",
+                settings=result_settings,
+                inputs=inputs,
+                build=lambda draft: _build(open_input, options, job.ray, draft, scratch),
+                keep=job.keep,
+            )
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise UserError(
+                f"the disk is full, under {scratch.parent} or {storage.redact(job.out)}; free some space "
+                "or choose another --scratch or --out. Nothing was published"
+            ) from None
+    if options.assignment_out:
+        from partition.assignment import write_assignment
+
+        write_assignment(version, options.assignment_out)
+    return version
+
+
+def _build(
+    open_input: Callable[[bool], "GraphInput"],
+    options: PartitionSettings,
+    ray: str | None,
+    draft: Draft,
+    scratch: Path,
+) -> Contents:
+    # Not at the top: a run that has nothing to do should not wait for Numba.
+    from partition.budget import Budget
+    from partition.engine import build_shards
+    from partition.inputs.records import IdsAreText
+    from partition.job import Job
+    from partition.workers import RayTasks, Threads, Workers
+    from partition.workspace import Workspace
+
+    budget = Budget.plan(options.memory_limit_bytes)
+    address = ray_session.choose_address(ray)
+    with ExitStack() as stack:
+
+        def attempt(text_ids: bool) -> Contents:
+            graph = open_input(text_ids)
+            home = draft.url if address else str(scratch)
+            folder = "text-ids" if text_ids else "typed-ids"
+            workspace = Workspace(f"{home}/{folder}", draft.fingerprint, exclusive=not address)
+            workers: Workers = Threads()
+            if address:
+                stack.enter_context(ray_session.connect(address))
+                workers = RayTasks(f"{workspace.url}/started")
+                storage.write_bytes(workers.shared_url, b"started")
+            try:
+                return build_shards(Job(graph, options, draft, workspace, scratch, workers, budget))
+            except IdsAreText:
+                workspace.discard("")
+                raise
+
+        try:
+            return attempt(text_ids=False)
+        except IdsAreText:
+            return attempt(text_ids=True)

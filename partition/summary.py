@@ -1,0 +1,62 @@
+"""What `inspect` says about a published graph. It all comes from the manifest."""
+
+from typing import Any
+
+from partition.scratch import format_bytes
+from partition.versions import Version
+
+_CLEANING = {
+    "repeats_merged": "repeats merged",
+    "self_loops": "self-loops dropped",
+    "edge_rows_without_id": "edge rows dropped for a null id",
+    "edge_rows_not_in_table": "edge rows dropped for an id not in the node table",
+    "node_rows_without_id": "node rows dropped for a null id",
+    "nodes_not_in_table": "nodes added that are not in the node table",
+}
+_MAX_PARTS_LISTED = 16
+_COPIED = ("counts", "id_type", "weighted", "feature_names", "settings", "cut", "balance", "degree")
+
+
+def describe(version: Version) -> dict[str, Any]:
+    """JSON. `cut` is the share of edges between parts; `balance` is the largest part over the mean."""
+    return {
+        "kind": "graph",
+        "version": version.name,
+        "bytes": sum(entry["size"] for entry in version.files()),
+        "files": len(version.files()),
+        **{key: version.manifest[key] for key in (*_COPIED, "part_sizes", "notes", "seconds")},
+    }
+
+
+def describe_text(version: Version) -> str:
+    summary = describe(version)
+    counts, degree, balance = summary["counts"], summary["degree"], summary["balance"]
+    cleaning = [f"{counts[key]:,} {what}" for key, what in _CLEANING.items() if counts[key]]
+    rows = {
+        "graph": f"{summary['version']}, {format_bytes(summary['bytes'])} in {summary['files']:,} files",
+        "nodes": f"{counts['nodes']:,}, with {summary['id_type']} ids and {counts['features']:,} features",
+        "edges": f"{counts['edges']:,}, undirected" + (", weighted" if summary["weighted"] else ""),
+        "input": "; ".join([f"{counts['edge_rows']:,} edge rows", *cleaning]),
+        "degree": ", ".join(f"{name} {degree[name]:,}" for name in ("min", "median", "p90", "p99", "max"))
+        + f", mean {degree['mean']:,.1f}; {degree['isolated']:,} isolated",
+        "parts": f"{counts['parts']:,}, by {summary['settings']['method']}",
+        "cut": f"{summary['cut']:.2%} of edges ({counts['cut_edges']:,})",
+        "balance": f"the largest part has {balance['nodes']:.3f} times the mean of nodes, "
+        f"{balance['edges']:.3f} of edges",
+    }
+    lines = [f"{name:<9}{text}" for name, text in rows.items()]
+    lines += [f"{'note':<9}{name}: {_plain(note)}" for name, note in summary["notes"].items() if note]
+    if 1 < counts["parts"] <= _MAX_PARTS_LISTED:
+        sizes = zip(summary["part_sizes"]["nodes"], summary["part_sizes"]["slots"], strict=True)
+        lines += ["", f"{'part':>4}{'nodes':>15}{'edge ends':>17}"]
+        lines += [f"{part:>4}{nodes:>15,}{slots:>17,}" for part, (nodes, slots) in enumerate(sizes)]
+    return "\n".join(lines)
+
+
+def _plain(note: Any) -> str:
+    if isinstance(note, dict):
+        return ", ".join(f"{key} = {_plain(value)}" for key, value in note.items())
+    if isinstance(note, list):
+        more = f" and {len(note) - 8:,} more" if len(note) > 8 else ""
+        return ", ".join(map(_plain, note[:8])) + more
+    return str(note)

@@ -14,7 +14,7 @@ NODE_TYPE = "_N"  # DGL's name for the nodes of a graph with one type.
 
 
 def write_assignment(version: Version, folder: str) -> None:
-    """Line i of `_N.txt` is the part of the node with the i-th smallest id: node i, where ids count from 0."""
+    """Line i of `_N.txt` is the part of the i-th smallest id, which is node i where ids count from 0."""
     shards = Shards(version)
     part = np.empty(shards.num_nodes, np.int32)
     for chunk in shards.chunks:

@@ -1,4 +1,4 @@
-"""How the memory limit is shared between arrays that grow with nodes and buffers that edges stream through."""
+"""How the memory limit is shared between arrays that grow with nodes and buffers for edges."""
 
 import os
 from contextlib import suppress

@@ -11,7 +11,7 @@ class PartitionSettings(Settings):
     parts: int | None = Field(None, ge=1)
     """Number of parts. Default: one for each GiB of adjacency and features."""
     method: Literal["metis", "dgl", "random"] = "metis"
-    """'metis' works out of core; 'dgl' is DGL's METIS on the whole graph in memory; 'random' ignores edges."""
+    """'metis' works out of core; 'dgl' is DGL's METIS, all in memory; 'random' ignores edges."""
     balance: Literal["nodes", "edges"] = "nodes"
     """What to even out: no part gets more than 3% above the mean."""
     missing_features: Literal["zero", "drop", "error"] = "zero"

@@ -11,7 +11,7 @@ from partition.errors import UserError
 from partition.inputs.options import InputSettings
 from partition.options import PartitionSettings
 from partition.publishing import Contents, Draft, publish
-from partition.settings import JobSettings
+from partition.settings import JobSettings, parse_groups
 from partition.versions import Version
 
 if TYPE_CHECKING:
@@ -29,16 +29,12 @@ def partition(graph: object = None, /, **settings: Any) -> Version:
     from partition.inputs.graph import from_memory, input_fingerprint, open_graph
     from partition.workspace import locked_scratch
 
-    for name in settings:
-        if not any(name in group.model_fields for group in SETTING_GROUPS):
-            raise UserError(f"unknown setting {name!r}")
-    options, job = PartitionSettings.pick(settings), JobSettings.pick(settings)
+    if graph is not None and (given := settings.keys() & InputSettings.model_fields.keys()):
+        raise UserError(f"a graph in memory cannot be combined with the setting {min(given)!r}")
+    files, options, job = parse_groups(settings, SETTING_GROUPS, () if graph is None else [InputSettings])
     result_settings = options.affecting_result()
     if graph is None:
-        files = InputSettings.pick(settings)
         inputs = input_fingerprint(files)
-    elif given := [name for name in InputSettings.model_fields if settings.get(name)]:
-        raise UserError(f"a graph in memory cannot be combined with the setting {given[0]!r}")
     else:
         in_memory, inputs = from_memory(graph)
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from partition.scratch import format_bytes
 from partition.versions import Version
 
 _CLEANING = {
@@ -14,26 +13,19 @@ _CLEANING = {
     "nodes_not_in_table": "nodes added that are not in the node table",
 }
 _MAX_PARTS_LISTED = 16
-_COPIED = ("counts", "id_type", "weighted", "feature_names", "settings", "cut", "balance", "degree")
+_SHOWN = ("counts", "id_type", "weighted", "settings", "cut", "balance", "degree", "part_sizes", "notes")
 
 
 def describe(version: Version) -> dict[str, Any]:
     """JSON. `cut` is the share of edges between parts; `balance` is the largest part over the mean."""
-    return {
-        "kind": "graph",
-        "version": version.name,
-        "bytes": sum(entry["size"] for entry in version.files()),
-        "files": len(version.files()),
-        **{key: version.manifest[key] for key in (*_COPIED, "part_sizes", "notes", "seconds")},
-    }
+    return {key: version.manifest[key] for key in _SHOWN}
 
 
-def describe_text(version: Version) -> str:
-    summary = describe(version)
+def format_description(summary: dict[str, Any]) -> str:
+    """The text form of what `describe` returns."""
     counts, degree, balance = summary["counts"], summary["degree"], summary["balance"]
     cleaning = [f"{counts[key]:,} {what}" for key, what in _CLEANING.items() if counts[key]]
     rows = {
-        "graph": f"{summary['version']}, {format_bytes(summary['bytes'])} in {summary['files']:,} files",
         "nodes": f"{counts['nodes']:,}, with {summary['id_type']} ids and {counts['features']:,} features",
         "edges": f"{counts['edges']:,}, undirected" + (", weighted" if summary["weighted"] else ""),
         "input": "; ".join([f"{counts['edge_rows']:,} edge rows", *cleaning]),

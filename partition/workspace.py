@@ -24,7 +24,7 @@ ABANDONED_AFTER_SECONDS = 24 * 3600
 
 @dataclass(frozen=True)
 class Workspace(Draft):
-    """Intermediate files and the markers of finished steps: in the scratch folder, or in a cluster's draft."""
+    """Intermediate files and the markers of finished steps: in scratch, or in a cluster's draft."""
 
     exclusive: bool
 

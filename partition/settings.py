@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
 from partition.errors import UserError
 
@@ -88,3 +88,14 @@ class JobSettings(Settings):
     """Local folder for scratch files and caches. Default: $SUBGCON_SCRATCH, else in the temp folder."""
     cluster_timeout: float = Field(600, ge=0)
     """Seconds to wait for a cluster to scale up or replace a lost machine."""
+
+    @field_validator("out")
+    @classmethod
+    def _outlives_the_job(cls, out: str) -> str:
+        if (
+            "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+            and "://" not in out
+            and not out.startswith(("/", "~"))
+        ):
+            raise ValueError("Ray deletes a job's working folder; give a URL or an absolute path")
+        return out

@@ -14,7 +14,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 VERSION_NAME = re.compile(r"\d{8}T\d{12}Z-[0-9a-f]{8}")
 
-Kind = Literal["graph", "model", "embeddings"]
+Kind = Literal["graph", "model", "embeddings", "predictions"]
 
 
 class FileEntry(TypedDict):

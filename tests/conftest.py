@@ -14,6 +14,7 @@ from tests.loopback import keep_on_loopback
 _HOME = tempfile.TemporaryDirectory(prefix="subgcon-")
 keep_on_loopback(Path(_HOME.name))
 os.environ["SUBGCON_SCRATCH"] = f"{_HOME.name}/scratch"
+os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])  # For the encoders that workers import from here.
 
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

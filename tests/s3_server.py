@@ -12,6 +12,7 @@ class S3Server:
     def __init__(self):
         self.failure_rate = 0.0
         self.num_failed = 0
+        self.before_request = lambda method, path: None
         self._random = random.Random(0)
         self._moto = None
         # Moto's in-memory objects are not safe under concurrent requests.
@@ -32,6 +33,7 @@ class S3Server:
         return f"s3://{name}"
 
     def _answer(self, environ, start_response):
+        self.before_request(environ["REQUEST_METHOD"], environ["PATH_INFO"])
         with self._lock:
             if self._random.random() < self.failure_rate:
                 self.num_failed += 1

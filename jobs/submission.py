@@ -1,0 +1,109 @@
+"""Sending a subcommand to a cluster through the Ray Jobs API."""
+
+import asyncio
+import logging
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jobs.flags import read_config
+from partition import storage
+from partition.errors import UserError
+from partition.ray_session import environment, forwarded_environment
+
+log = logging.getLogger("subgcon")
+
+_PACKAGES = ("jobs", "partition", "pipeline", "subgcon")
+_SHIPPED_CONFIG = "subgcon-config.yaml"
+# Compiled kernels go along: they spare every machine with the same processor from compiling them again.
+_NOT_SHIPPED = shutil.ignore_patterns("*.pyc", ".*")
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    client: Any
+
+    def wait(self) -> int:
+        """Copy the job's log to stdout until it ends, and return its exit status."""
+        try:
+            asyncio.run(self._copy_log())
+            while not (info := self.client.get_job_info(self.id)).status.is_terminal():
+                time.sleep(0.5)
+        except KeyboardInterrupt:
+            log.warning("the job goes on; end it with `ray job stop %s`", self.id)
+            raise
+        if info.status == "SUCCEEDED":
+            return 0
+        if info.driver_exit_code is not None and info.driver_exit_code > 0:
+            return info.driver_exit_code
+        log.error(
+            "the job ended as %s: %s", info.status, storage.redact(info.message or "").partition("\n")[0]
+        )
+        return 1
+
+    async def _copy_log(self) -> None:
+        async for text in self.client.tail_job_logs(self.id):
+            sys.stdout.write(storage.redact(text))
+            sys.stdout.flush()
+
+
+def submit(arguments: Sequence[str], *, address: str, code: Sequence[str] = ()) -> Job:
+    """Start `subgcon ARGUMENTS` as a Ray job, with this installation's code and any local --config file.
+
+    A token is taken from RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token, and sent only as a header.
+    """
+    if not address.startswith(("http://", "https://")):
+        raise UserError("--address is the cluster's dashboard URL, such as http://127.0.0.1:8265")
+    with tempfile.TemporaryDirectory() as folder:
+        words = _with_shipped_config([str(word) for word in arguments], Path(folder))
+        _refuse_secrets(shlex.join([address, *words]))
+        for package in [
+            *(Path(str(files(name))) for name in _PACKAGES),
+            *(Path(path).resolve() for path in code),
+        ]:
+            if not package.is_dir():
+                raise UserError(f"--code {package} is not a folder")
+            shutil.copytree(package, Path(folder, package.name), ignore=_NOT_SHIPPED)
+
+        from ray.exceptions import AuthenticationError
+        from ray.job_submission import JobSubmissionClient
+
+        for name in ("ray", "ray.dashboard.modules.dashboard_sdk", "ray.dashboard.modules.job.sdk"):
+            logging.getLogger(name).setLevel(logging.WARNING)
+        runtime_env = {"working_dir": folder, "env_vars": forwarded_environment()}
+        try:
+            client = JobSubmissionClient(address)
+            with environment({"RAY_OVERRIDE_RUNTIME_ENV_DEFAULT_EXCLUDES": ""}):
+                entrypoint = shlex.join(["python", "-m", "jobs", *words])
+                job_id = client.submit_job(entrypoint=entrypoint, runtime_env=runtime_env)
+        except (ConnectionError, AuthenticationError, RuntimeError) as error:
+            raise UserError(f"cannot submit to {address}: {error}") from None
+    log.info("submitted %s", job_id)
+    return Job(job_id, client)
+
+
+def _with_shipped_config(words: list[str], folder: Path) -> list[str]:
+    for at, word in enumerate(words):
+        prefix = "--config=" if word.startswith("--config=") else ""
+        path = word.removeprefix(prefix)
+        if (prefix or (at and words[at - 1] == "--config")) and storage.is_local(path):
+            _refuse_secrets(str(read_config(path)))
+            (folder / _SHIPPED_CONFIG).write_bytes(storage.read_bytes(path))
+            words[at] = prefix + _SHIPPED_CONFIG
+    return words
+
+
+def _refuse_secrets(text: str) -> None:
+    if storage.redact(text) != text:
+        raise UserError(
+            "a URL holds a password or a signature, which everyone who can see the job would read; "
+            "give the cluster's machines credentials of their own"
+        )

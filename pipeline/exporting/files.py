@@ -1,0 +1,69 @@
+"""Writing one row for each node into a draft's data/ folder."""
+
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from partition.errors import UserError
+from partition.publishing import Draft
+from partition.scratch import scratch_root
+from partition.shards import Chunk, Shards
+from partition.versions import FileEntry
+from pipeline.exporting.passes import BlockWork, in_blocks
+from pipeline.graph.machines import Machines
+from pipeline.graph.view import Graph
+
+Columns = Callable[[np.ndarray], dict[str, pa.Array]]
+
+
+def embedding_column(vectors: np.ndarray) -> dict[str, pa.Array]:
+    return {"embedding": pa.FixedSizeListArray.from_arrays(pa.array(vectors.ravel()), vectors.shape[1])}
+
+
+def write_rows(
+    machines: Machines,
+    work: BlockWork,
+    width: int,
+    columns: Columns,
+    draft: Draft,
+    scratch: str | None,
+    attempt: str = "",
+) -> list[FileEntry]:
+    """A file for each chunk, in id order. Files that an interrupted run finished for the same `attempt` are kept."""
+    shards = machines.shards
+
+    def write(graph: Graph, chunk: Chunk) -> FileEntry:
+        with tempfile.TemporaryDirectory(dir=scratch_root(scratch)) as folder:
+            path = Path(folder, "rows.parquet")
+            _write_chunk(path, shards, graph, chunk, work, width, columns)
+            return draft.stage(f"data/{chunk.name}.parquet", path)
+
+    return machines.map(lambda graph, chunk: draft.once(attempt + chunk.name, partial(write, graph, chunk)))
+
+
+def _write_chunk(
+    path: Path, shards: Shards, graph: Graph, chunk: Chunk, work: BlockWork, width: int, columns: Columns
+) -> None:
+    ids = shards.read(chunk, "nodes", ["id"])["id"]
+
+    def table(first: int, vectors: np.ndarray) -> pa.Table:
+        return pa.table({"id": ids.slice(first, len(vectors)), **columns(vectors)})
+
+    schema = table(0, np.zeros((1, width), np.float32)).schema
+    # Learnt vectors neither repeat nor compress. The ids' statistics let readers skip row groups.
+    options = {"use_dictionary": False, "compression": "none", "write_statistics": ["id"]}
+    with pq.ParquetWriter(path, schema, **options) as writer:
+        first = 0
+        for vectors in in_blocks(work, width, graph, chunk):
+            if not np.isfinite(vectors).all():
+                bad = ids[first + int(np.argmin(np.isfinite(vectors).all(axis=1)))]
+                raise UserError(
+                    f"the vector of node {bad} is not finite; its features may dwarf those trained on"
+                )
+            writer.write_table(table(first, vectors))
+            first += len(vectors)

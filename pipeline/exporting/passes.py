@@ -1,0 +1,119 @@
+"""Exact outputs for every node, by one pass over the edges for each step.
+
+Between passes only each step's messages are stored, as a column of the cache. The last pass stores nothing:
+its blocks go straight to the caller.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from partition.shards import Chunk
+from pipeline.graph.aggregate import blocks, sum_neighbors
+from pipeline.graph.machines import Machines
+from pipeline.graph.view import Graph, Neighborhood
+from pipeline.model.threads import torch_threads
+
+# Values for the indices `start` to `stop`, computed on a machine that holds them.
+BlockWork = Callable[[Graph, int, int], Tensor]
+
+
+class Step(Protocol):
+    @property
+    def message_width(self) -> int: ...
+
+    def send(self, x: Tensor, degrees: Tensor) -> Tensor: ...
+
+    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Then:
+    """A step, followed by a function of each row."""
+
+    step: Step
+    function: Callable[[Tensor], Tensor]
+
+    @property
+    def message_width(self) -> int:
+        return self.step.message_width
+
+    def send(self, x: Tensor, degrees: Tensor) -> Tensor:
+        return self.step.send(x, degrees)
+
+    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
+        return self.function(self.step.receive(around, own, degrees))
+
+
+@dataclass(frozen=True)
+class Smoothing:
+    """D^-1/2 (A + I) D^-1/2 X."""
+
+    message_width: int
+
+    def send(self, x: Tensor, degrees: Tensor) -> Tensor:
+        return x * (degrees + 1).rsqrt()
+
+    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
+        return self.send(torch.from_numpy(sum_neighbors(around, own.shape[1])).add_(own), degrees)
+
+
+@contextmanager
+def propagated(
+    machines: Machines, name: str, inputs: BlockWork, steps: Sequence[Step]
+) -> Iterator[BlockWork]:
+    """Gives the work that computes the last step's outputs. `name` must identify the inputs and steps."""
+    columns = [f"{name}-{number}" for number in range(len(steps))]
+    works = [inputs] + [partial(_receive, step, column) for step, column in zip(steps, columns, strict=True)]
+    done = [number for number, column in enumerate(columns) if machines.has(column)]
+    with torch_threads(1):  # Chunks already run in parallel, one to a core.
+        for number in range(max(done, default=0), len(steps)):
+            messages = partial(_send, steps[number], works[number])
+            width = steps[number].message_width
+            machines.compute(columns[number], width, partial(in_blocks, messages, width))
+            if number:
+                machines.drop(columns[number - 1])
+        yield works[-1]
+    for column in columns[-1:]:
+        machines.drop(column)
+
+
+def in_blocks(work: BlockWork, width: int, graph: Graph, chunk: Chunk) -> Iterator[np.ndarray]:
+    for start, stop in blocks(graph, chunk, width):
+        with torch.no_grad():
+            values = work(graph, start, stop)
+        yield values.numpy()
+
+
+def rows_at(machines: Machines, work: BlockWork, width: int, indices: np.ndarray) -> np.ndarray:
+    """The values of `work` for some nodes, in their order."""
+    wanted, positions = np.unique(indices, return_inverse=True)
+
+    def pick(graph: Graph, chunk: Chunk) -> list[np.ndarray]:
+        picked = []
+        for start, stop in blocks(graph, chunk, width):
+            if len(mine := wanted[wanted.searchsorted(start) : wanted.searchsorted(stop)]):
+                with torch.no_grad():
+                    picked.append(work(graph, start, stop).numpy()[mine - start])
+        return picked
+
+    return np.concatenate([rows for picked in machines.map(pick) for rows in picked])[positions]
+
+
+def degrees_of(graph: Graph, start: int, stop: int) -> Tensor:
+    return torch.from_numpy(np.diff(graph.indptr[start : stop + 1]).astype(np.float32))[:, None]
+
+
+def _send(step: Step, previous: BlockWork, graph: Graph, start: int, stop: int) -> Tensor:
+    return step.send(previous(graph, start, stop), degrees_of(graph, start, stop))
+
+
+def _receive(step: Step, column: str, graph: Graph, start: int, stop: int) -> Tensor:
+    own = torch.tensor(graph.columns[column][start:stop])
+    return step.receive(graph.neighborhood(column, start, stop), own, degrees_of(graph, start, stop))

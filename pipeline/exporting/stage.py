@@ -1,0 +1,43 @@
+"""The export stage: a graph and a model in, one vector for each node out."""
+
+import logging
+from typing import Any
+
+from partition.publishing import Contents, Draft, publish
+from partition.settings import parse_groups
+from partition.shards import Shards
+from partition.storage import redact
+from partition.versions import Version, resolve
+from pipeline.options import EXPORT_GROUPS
+
+log = logging.getLogger("subgcon")
+
+
+def export(**settings: Any) -> Version:
+    """Publish the embedding of every node of `graph` under `out`. Takes the flags of `subgcon export`."""
+    inputs, job, machine_settings = parse_groups(settings, EXPORT_GROUPS)
+    shards, model_version = Shards.open(inputs.graph), resolve(inputs.model, "model")
+
+    def build(draft: Draft) -> Contents:
+        from pipeline.exporting.embedding import embedded
+        from pipeline.exporting.files import embedding_column, write_rows
+        from pipeline.model.stored import Model
+        from pipeline.workers import Workers, with_workers
+
+        model = Model.load(model_version, shards, inputs.encoder)
+        width = model.recipe.hidden
+        log.info("exporting %s vectors of width %d", f"{shards.num_nodes:,}", width)
+
+        def work(workers: Workers) -> Contents:
+            machines = workers.machines(shards)
+            with embedded(machines, model, draft.fingerprint) as vectors:
+                files = write_rows(machines, vectors, width, embedding_column, draft, job.scratch)
+            sources = {"graph": redact(shards.version.url), "model": redact(model_version.url)}
+            return Contents(
+                files, {"counts": {"nodes": shards.num_nodes, "width": width}, "sources": sources}
+            )
+
+        return with_workers(job, machine_settings, draft, work)
+
+    versions = {"graph": shards.version.name, "model": model_version.name}
+    return publish(job.out, "embeddings", settings={}, inputs=versions, build=build, keep=job.keep)

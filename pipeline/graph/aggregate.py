@@ -1,0 +1,78 @@
+"""Sums over whole neighbourhoods. Neighbours are added in stored order, so no partition changes a result."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numba import njit
+
+from partition.intrinsics import prefetch
+from pipeline.graph.view import Graph, Neighborhood
+
+if TYPE_CHECKING:
+    from partition.shards import Chunk
+
+_AHEAD = 12
+_BLOCK_VALUES = 1 << 21
+_FOLD = 256
+
+
+def blocks(graph: Graph, chunk: "Chunk", width: int) -> Iterator[tuple[int, int]]:
+    """Runs of a chunk's nodes whose rows stay in the processor's cache and whose neighbours' fit in memory."""
+    start, rows = chunk.start, max(_BLOCK_VALUES // width, 1)
+    while start < chunk.stop:
+        by_edges = int(np.searchsorted(graph.indptr, graph.indptr[start] + 32 * rows, side="right")) - 1
+        stop = max(min(start + rows, by_edges, chunk.stop), start + 1)
+        yield start, stop
+        start = stop
+
+
+@njit(nogil=True, cache=True, fastmath={"contract"})
+def sum_neighbors(around: Neighborhood, width: int) -> np.ndarray:
+    """float32 [nodes, width]: the sum of the first `width` values of each node's neighbours."""
+    offsets, positions, table = around
+    sums = np.zeros((len(offsets) - 1, width), np.float32)
+    partial = np.empty(width, np.float32)
+    stride, last = table.shape[1], len(positions) - 1
+    for node in range(len(sums)):
+        # Summing in folds keeps a hub's rounding error small.
+        for fold in range(offsets[node], offsets[node + 1], _FOLD):
+            partial[:] = 0
+            for slot in range(fold, min(fold + _FOLD, offsets[node + 1])):
+                soon = np.int64(positions[min(slot + _AHEAD, last)]) * stride
+                for line in range(0, min(width, 256), 16):
+                    prefetch(table, soon + line)
+                row = np.uint64(positions[slot])
+                for column in range(width):
+                    partial[column] += table[row, np.uint64(column)]
+            for column in range(width):
+                sums[node, column] += partial[column]
+    return sums
+
+
+@njit(nogil=True, cache=True, fastmath={"contract"})
+def attend(around: Neighborhood, own: np.ndarray, heads: int, slope: float) -> np.ndarray:
+    """Attention over each node and its neighbours. A row is [values, source scores, target scores]."""
+    offsets, positions, table = around
+    width = own.shape[1] - 2 * heads
+    head_width = width // heads
+    mixed = np.empty((len(own), width), np.float32)
+    sums, totals, tops = np.empty(width), np.empty(heads), np.empty(heads)
+    for node in range(len(own)):
+        sums[:], totals[:] = 0, 0
+        tops[:] = own[node, width : width + heads]
+        for slot in range(offsets[node], offsets[node + 1]):
+            for head in range(heads):
+                tops[head] = max(tops[head], table[positions[slot], width + head])
+        for slot in range(offsets[node] - 1, offsets[node + 1]):
+            row = own[node] if slot < offsets[node] else table[positions[slot]]
+            for head in range(heads):
+                target = own[node, width + heads + head]
+                score, top = row[width + head] + target, tops[head] + target
+                weight = np.exp(max(score, slope * score) - max(top, slope * top))
+                totals[head] += weight
+                for column in range(head * head_width, (head + 1) * head_width):
+                    sums[np.uint64(column)] += weight * row[np.uint64(column)]
+        for column in range(width):
+            mixed[node, column] = sums[column] / totals[column // head_width]
+    return mixed

@@ -1,0 +1,153 @@
+"""Shards decoded once into files that every process on the machine maps.
+
+A column is one file that spans the whole graph, so kernels index it by node. Only the parts that this machine
+holds are written; the rest is a hole that takes no disk. Opening a cache deletes every other that is not in
+use, so the folder holds only the graphs being worked on and the last one used.
+"""
+
+import fcntl
+import mmap
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from partition.budget import num_cores
+from partition.publishing import fingerprint
+from partition.scratch import require_free_disk, scratch_root
+from partition.shards import Chunk, Shards, Table
+
+# A chunk's rows, in consecutive blocks.
+Rows = Callable[[Chunk], Iterable[np.ndarray]]
+
+
+class ShardCache(Mapping[str, np.ndarray]):
+    """Maps column names to read-only arrays."""
+
+    def __init__(self, shards: Shards, parts: Sequence[int], scratch: str | None) -> None:
+        self.shards = shards
+        self.chunks = [chunk for chunk in shards.chunks if chunk.part in set(parts)]
+        self._mapped: dict[str, np.ndarray] = {}
+        root = scratch_root(scratch) / "graphs"
+        self.folder = root / f"{shards.version.name}-{fingerprint(sorted(parts))[:8]}"
+        root.mkdir(exist_ok=True)
+        with FileLock(root / "lock"):
+            self.folder.mkdir(exist_ok=True)
+            self._in_use = (self.folder / "in-use").open("w")
+            fcntl.flock(self._in_use, fcntl.LOCK_SH)
+            for other in root.iterdir():
+                if other.is_dir() and other != self.folder:
+                    _remove_if_unused(other)
+        self._decode_node_index()
+        self.add("neighbors", np.int32, None, lambda chunk: [self.values(chunk, "edges", "neighbors")])
+        if width := shards.feature_width:
+            self.add("features", np.float32, width, lambda chunk: [self.values(chunk, "nodes", "features")])
+
+    def __del__(self) -> None:
+        with suppress(AttributeError):
+            self._in_use.close()
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._mapped:
+            try:
+                column = np.load(self._path(name), mmap_mode="r")
+            except FileNotFoundError:
+                raise KeyError(name) from None
+            with suppress(
+                AttributeError, OSError
+            ):  # Large pages, where there are any, speed up random reads.
+                column.base.madvise(mmap.MADV_HUGEPAGE)
+            self._mapped[name] = np.asarray(column)
+        return self._mapped[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return (path.stem for path in self.folder.glob("*.npy"))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def values(self, chunk: Chunk, table: Table, column: str) -> np.ndarray:
+        """A list column of one chunk, flattened."""
+        return self.shards.read(chunk, table, [column])[column].combine_chunks().flatten().to_numpy()
+
+    def add(self, name: str, dtype: type, width: int | None, rows: Rows) -> None:
+        """Build a column unless it is there: `width` values a node, or one for each neighbour if None."""
+        with FileLock(self.folder / f"{name}.lock"):
+            if name in self:
+                return
+            indptr, itemsize = self["indptr"], np.dtype(dtype).itemsize
+            shape = (int(indptr[-1]),) if width is None else (self.shards.num_nodes, width)
+
+            def position(node: int) -> int:
+                return itemsize * (int(indptr[node]) if width is None else node * width)
+
+            needed = sum(position(chunk.stop) - position(chunk.start) for chunk in self.chunks)
+            require_free_disk(self.folder, needed, "the graph's local cache")
+            unfinished = self.folder / f"{name}.unfinished"
+            header = np.lib.format.open_memmap(unfinished, "w+", dtype, shape).offset
+
+            def write(chunk: Chunk) -> None:
+                # Not through the map, where a full disk would be a bus error.
+                with unfinished.open("r+b") as file:
+                    file.seek(header + position(chunk.start))
+                    for block in rows(chunk):
+                        file.write(np.ascontiguousarray(block, dtype).data)
+
+            try:
+                with ThreadPoolExecutor(num_cores()) as pool:
+                    list(pool.map(write, self.chunks))
+                self._finish(unfinished, name)
+            finally:
+                unfinished.unlink(missing_ok=True)
+            self[name]  # Mapped now, in case another job drops it.
+
+    def drop(self, name: str) -> None:
+        self._mapped.pop(name, None)
+        self._path(name).unlink(missing_ok=True)
+
+    def _decode_node_index(self) -> None:
+        with FileLock(self.folder / "indptr.lock"):
+            if "indptr" in self:
+                return
+            count = self.shards.num_nodes
+            require_free_disk(self.folder, 16 * count, "the graph's local cache")
+            layout = {
+                "rank": (np.int32, count),
+                "by_rank": (np.int32, count),
+                "indptr": (np.int64, count + 1),
+            }
+            rank, by_rank, indptr = (
+                np.lib.format.open_memmap(self.folder / f"{name}.unfinished", "w+", dtype, (length,))
+                for name, (dtype, length) in layout.items()
+            )
+
+            def decode(chunk: Chunk) -> None:
+                table = self.shards.read(chunk, "nodes", ["rank", "degree"])
+                rank[chunk.start : chunk.stop] = table["rank"].to_numpy()
+                by_rank[rank[chunk.start : chunk.stop]] = np.arange(chunk.start, chunk.stop)
+                indptr[chunk.start + 1 : chunk.stop + 1] = table["degree"].to_numpy()
+
+            with ThreadPoolExecutor(num_cores()) as pool:
+                list(pool.map(decode, self.shards.chunks))
+            np.cumsum(indptr, out=indptr)
+            for name in layout:  # indptr last: it stands for all three.
+                self._finish(self.folder / f"{name}.unfinished", name)
+
+    def _finish(self, unfinished: Path, name: str) -> None:
+        with unfinished.open("rb") as file:
+            os.fsync(file.fileno())
+        unfinished.replace(self._path(name))
+
+    def _path(self, name: str) -> Path:
+        return self.folder / f"{name}.npy"
+
+
+def _remove_if_unused(folder: Path) -> None:
+    with (folder / "in-use").open("w") as file, suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        shutil.rmtree(folder)

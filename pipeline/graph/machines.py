@@ -1,0 +1,64 @@
+"""Running work over every chunk of a graph, in this process or on a cluster's machines."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from partition.budget import num_cores
+from partition.shards import Chunk, Shards
+from pipeline.graph.cache import ShardCache
+from pipeline.graph.view import Graph
+
+T = TypeVar("T")
+
+# Runs on a machine that holds the chunk.
+ChunkWork = Callable[[Graph, Chunk], T]
+
+
+class Machines(Protocol):
+    shards: Shards
+
+    def map(self, work: ChunkWork[T]) -> list[T]:
+        """The results of `work` for every chunk, in order."""
+
+    def run(self, work: Callable[[Graph], T]) -> T:
+        """The result of `work` on any one machine."""
+
+    def prepare(self, work: Callable[[ShardCache], None]) -> None:
+        """Run `work` on every machine's cache."""
+
+    def compute(self, column: str, width: int, work: ChunkWork[Iterable[np.ndarray]]) -> None:
+        """Make a float32 column whose rows `work` gives in blocks, on every holder of each chunk."""
+
+    def has(self, column: str) -> bool:
+        """Whether `compute` would find its work done."""
+
+    def drop(self, column: str) -> None: ...
+
+
+class ThisMachine:
+    def __init__(self, shards: Shards, scratch: str | None = None) -> None:
+        self.shards = shards
+        self.cache = ShardCache(shards, range(shards.num_parts), scratch)
+        self.graph = Graph(self.cache)
+
+    def map(self, work: ChunkWork[T]) -> list[T]:
+        with ThreadPoolExecutor(num_cores()) as pool:
+            return list(pool.map(lambda chunk: work(self.graph, chunk), self.shards.chunks))
+
+    def run(self, work: Callable[[Graph], T]) -> T:
+        return work(self.graph)
+
+    def prepare(self, work: Callable[[ShardCache], None]) -> None:
+        work(self.cache)
+
+    def compute(self, column: str, width: int, work: ChunkWork[Iterable[np.ndarray]]) -> None:
+        self.cache.add(column, np.float32, width, lambda chunk: work(self.graph, chunk))
+
+    def has(self, column: str) -> bool:
+        return column in self.cache
+
+    def drop(self, column: str) -> None:
+        self.cache.drop(column)

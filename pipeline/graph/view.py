@@ -1,0 +1,83 @@
+"""The graph as samplers and the exporter see it: plain arrays, by node index.
+
+Every machine has `indptr`, `rank` and `by_rank` for all nodes. It has the rows of the other columns only for
+the parts that it holds; `SplitGraph` asks their owners for the rest.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.sampling.draws import draw_uniform, draw_weighted
+from pipeline.sampling.induced import find_links
+
+_NO_MASS = np.empty(0, np.uint32)
+_NO_MASS.flags.writeable = False  # Like the mapped columns, so that kernels are compiled once.
+
+
+@dataclass
+class Traffic:
+    rows: int = 0
+    remote_rows: int = 0
+    remote_bytes: int = 0
+
+    def add(self, other: "Traffic") -> None:
+        self.rows += other.rows
+        self.remote_rows += other.remote_rows
+        self.remote_bytes += other.remote_bytes
+
+
+class Neighborhood(NamedTuple):
+    """The neighbours of a run of nodes, as positions in `table`."""
+
+    offsets: np.ndarray  # int64 [nodes + 1], from 0
+    positions: np.ndarray  # int32
+    table: np.ndarray  # float32 [rows, width]
+
+
+class Graph:
+    """A graph whose rows are all on this machine."""
+
+    def __init__(self, columns: Mapping[str, np.ndarray]) -> None:
+        self.columns = columns
+        self.indptr, self.neighbors = columns["indptr"], columns["neighbors"]
+        self.rank, self.by_rank = columns["rank"], columns["by_rank"]
+        self.traffic = Traffic()
+
+    @property
+    def num_nodes(self) -> int:
+        return len(self.rank)
+
+    def degrees(self, nodes: np.ndarray) -> np.ndarray:
+        return self.indptr[nodes + 1] - self.indptr[nodes]
+
+    def draw(self, mass: str | None, nodes: np.ndarray, keys: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """`counts[i]` neighbours of each node, end to end: uniformly, or by the column `mass`."""
+        if mass is None:
+            return draw_uniform(self.indptr, self.neighbors, nodes, keys, counts)
+        return draw_weighted(self.indptr, self.neighbors, self.columns[mass], nodes, keys, counts)
+
+    def links(self, mass: str | None, members: np.ndarray, asked: np.ndarray) -> np.ndarray:
+        """The edges within each row of `members`; see `find_links`."""
+        masses = _NO_MASS if mass is None else self.columns[mass]
+        return find_links(self.indptr, self.neighbors, masses, self.rank, members, asked)
+
+    def gather(self, column: str, nodes: np.ndarray) -> np.ndarray:
+        return self.columns[column].take(nodes, axis=0)
+
+    def locate(self, column: str, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A table and the rows of it that `gather` would copy."""
+        return self.columns[column], nodes
+
+    def neighborhood(self, column: str, start: int, stop: int) -> Neighborhood:
+        """For indices `start` to `stop`, which this machine must hold."""
+        offsets = self.indptr[start : stop + 1]
+        return Neighborhood(
+            offsets - offsets[0], self.neighbors[offsets[0] : offsets[-1]], self.columns[column]
+        )
+
+    def take_traffic(self) -> Traffic:
+        traffic, self.traffic = self.traffic, Traffic()
+        return traffic

@@ -1,0 +1,135 @@
+"""Graph layers, each in two forms that give the same result.
+
+`forward` works on padded subgraphs. Given a `readout` [B, R, K] whose rows sum to one, it returns
+readout @ output, and pools before the wide product. `send` and `receive` work on the whole graph: a node's
+output comes from the messages that it and all its neighbours send.
+"""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from pipeline.graph.aggregate import attend, sum_neighbors
+from pipeline.graph.view import Neighborhood
+from pipeline.model.inputs import Slots, project
+
+
+class Layer(nn.Module, ABC):
+    def __init__(self, in_width: int, out_width: int) -> None:
+        super().__init__()
+        self.weight = _glorot(in_width, out_width)
+        self.bias = nn.Parameter(torch.zeros(out_width))
+        self.narrows = in_width > out_width
+        self.message_width = min(in_width, out_width)
+
+    @abstractmethod
+    def forward(self, x: Slots, adjacency: Tensor, readout: Tensor | None = None) -> Tensor: ...
+
+    @abstractmethod
+    def send(self, x: Tensor, degrees: Tensor) -> Tensor:
+        """Messages, from inputs [nodes, F] and degrees [nodes, 1]."""
+
+    @abstractmethod
+    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
+        """Outputs, from the neighbours' messages and the nodes' own."""
+
+
+class GCN(Layer):
+    """D^-1/2 (A + I) D^-1/2 X W + b (Kipf and Welling, 2017)."""
+
+    def forward(self, x: Slots, adjacency: Tensor, readout: Tensor | None = None) -> Tensor:
+        operator = adjacency.float()
+        operator.diagonal(dim1=1, dim2=2).fill_(1)
+        scale = operator.sum(2, keepdim=True).rsqrt()
+        if readout is None:
+            return _mix(operator.mul_(scale).mul_(scale.mT), x, self.weight).add_(self.bias)
+        return _mix((readout * scale.mT) @ operator * scale.mT, x, self.weight).add_(self.bias)
+
+    def send(self, x: Tensor, degrees: Tensor) -> Tensor:
+        return (x @ self.weight if self.narrows else x) * (degrees + 1).rsqrt()
+
+    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
+        mixed = torch.from_numpy(sum_neighbors(around, own.shape[1])).add_(own).mul_((degrees + 1).rsqrt())
+        return mixed.add_(self.bias) if self.narrows else torch.addmm(self.bias, mixed, self.weight)
+
+
+class SAGE(Layer):
+    """X W_own + mean of neighbours' X W + b (Hamilton, Ying and Leskovec, 2017)."""
+
+    def __init__(self, in_width: int, out_width: int) -> None:
+        super().__init__(in_width, out_width)
+        self.own_weight = _glorot(in_width, out_width)
+        self.message_width = 2 * out_width if self.narrows else in_width
+
+    def forward(self, x: Slots, adjacency: Tensor, readout: Tensor | None = None) -> Tensor:
+        mean = adjacency.float()
+        mean.div_(mean.sum(2, keepdim=True).clamp_(min=1))
+        if readout is None:
+            return _mix(mean, x, self.weight).add_(project(x, self.own_weight)).add_(self.bias)
+        if not isinstance(x, Tensor):
+            return _mix(readout @ mean, x, self.weight) + _mix(readout, x, self.own_weight) + self.bias
+        theirs, own = (torch.cat([readout @ mean, readout], 1) @ x).chunk(2, 1)
+        return theirs @ self.weight + own @ self.own_weight + self.bias
+
+    def send(self, x: Tensor, degrees: Tensor) -> Tensor:
+        return x @ torch.cat([self.weight, self.own_weight], 1) if self.narrows else x
+
+    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
+        width = min(self.weight.shape)
+        mean = torch.from_numpy(sum_neighbors(around, width)).div_(degrees.clamp(min=1))
+        if self.narrows:
+            return mean.add_(own[:, width:]).add_(self.bias)
+        return torch.addmm(self.bias, mean, self.weight).addmm_(own, self.own_weight)
+
+
+class GAT(Layer):
+    """Attention over a node and its neighbours, with the heads side by side (Velickovic et al., 2018)."""
+
+    SLOPE = 0.2
+
+    def __init__(self, in_width: int, out_width: int, heads: int) -> None:
+        super().__init__(in_width, out_width)
+        self.heads, self.message_width = heads, out_width + 2 * heads
+        self.source = _glorot(heads, out_width // heads)
+        self.target = _glorot(heads, out_width // heads)
+
+    def forward(self, x: Slots, adjacency: Tensor, readout: Tensor | None = None) -> Tensor:
+        source, target = project(x, self._score_weight()).mT.contiguous().chunk(2, 1)  # [B, heads, K] each
+        looped = adjacency | torch.eye(adjacency.shape[1], dtype=torch.bool, device=adjacency.device)
+        scores = functional.leaky_relu(target[..., None] + source[:, :, None], self.SLOPE)
+        attention = scores.add_(torch.where(looped, 0.0, -1e9)[:, None]).softmax(3)
+        if readout is not None:
+            attention = readout[:, None] @ attention
+        if readout is not None and isinstance(x, Tensor):
+            pooled = (attention.flatten(1, 2) @ x).unflatten(1, (self.heads, -1))
+            mixed = torch.einsum("bhrf,fhd->brhd", pooled, self.weight.unflatten(1, (self.heads, -1)))
+        else:
+            values = project(x, self.weight).unflatten(2, (self.heads, -1)).transpose(1, 2)
+            mixed = (attention @ values).transpose(1, 2)
+        return mixed.flatten(2) + self.bias
+
+    def send(self, x: Tensor, degrees: Tensor) -> Tensor:
+        return x @ torch.cat([self.weight, self._score_weight()], 1)
+
+    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
+        return torch.from_numpy(attend(around, own.numpy(), self.heads, self.SLOPE)).add_(self.bias)
+
+    def _score_weight(self) -> Tensor:
+        """[F, 2 x heads]: a score is linear in the input, so it needs no wide product."""
+        by_head = self.weight.unflatten(1, (self.heads, -1))
+        return torch.cat([(by_head * self.source).sum(2), (by_head * self.target).sum(2)], 1)
+
+
+def _mix(operator: Tensor, x: Slots, weight: Tensor) -> Tensor:
+    """operator @ x @ weight, in the cheaper order."""
+    if isinstance(x, Tensor) and (
+        operator.shape[1] < operator.shape[2] or weight.shape[0] <= weight.shape[1]
+    ):
+        return (operator @ x) @ weight
+    return operator @ project(x, weight)
+
+
+def _glorot(rows: int, columns: int) -> nn.Parameter:
+    return nn.Parameter(nn.init.xavier_uniform_(torch.empty(rows, columns)))

@@ -1,0 +1,48 @@
+"""A trained model, as published: weights and scaling in safetensors files, and settings in the manifest."""
+
+from dataclasses import dataclass
+
+import safetensors.numpy
+import safetensors.torch
+import torch
+
+from partition.errors import UserError
+from partition.shards import Shards
+from partition.versions import Version
+from pipeline.graph.features import require_same_features
+from pipeline.model.encoder import CustomEncoder, LayeredEncoder, build_encoder
+from pipeline.options import Recipe
+from pipeline.sampling.scaling import FeatureScaling
+
+WEIGHTS = "weights.safetensors"
+SCALING = "scaling.safetensors"
+
+
+@dataclass(frozen=True)
+class Model:
+    recipe: Recipe
+    encoder: LayeredEncoder | CustomEncoder
+    scaling: FeatureScaling
+    own_share: float
+
+    @classmethod
+    def load(cls, version: Version, shards: Shards, trusted_encoder: str | None = None) -> "Model":
+        """The model, for use on `shards`."""
+        require_same_features(
+            shards, version.counts["features"], version.manifest["feature_names"], "the model"
+        )
+        recipe = Recipe.parse(version.manifest["settings"])
+        if recipe.is_custom and recipe.encoder != trusted_encoder:
+            raise UserError(
+                f"this model needs code of its own; if you trust it, add --encoder {recipe.encoder}"
+            )
+        stored = safetensors.numpy.load(version.read(SCALING))
+        scaling = FeatureScaling(**stored, is_sparse=version.manifest["sparse_features"])
+        with torch.random.fork_rng([]):
+            encoder = build_encoder(recipe, len(scaling.scale))
+        encoder.load_state_dict(safetensors.torch.load(version.read(WEIGHTS)))
+        return cls(recipe, encoder.eval(), scaling, version.manifest["own_share"])
+
+
+def scaling_bytes(scaling: FeatureScaling) -> bytes:
+    return safetensors.numpy.save({"shift": scaling.shift, "scale": scaling.scale, "mean": scaling.mean})

@@ -1,0 +1,284 @@
+"""Settings of training and what follows it. Imports nothing heavy, so that the command starts quickly."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, Self
+
+from pydantic import ByteSize, Field, model_validator
+
+from partition.inputs.options import InputSettings, LabelSettings
+from partition.options import PartitionSettings
+from partition.settings import JobSettings, Settings, Url, Urls
+
+BUILT_IN_ENCODERS = ("gcn", "sage", "gat")
+
+
+class SamplerSettings(Settings):
+    sampler: Literal["degree", "uniform", "weight", "walk", "ppr"] = "degree"
+    """How neighbours are chosen: against degree, evenly, by edge weight, by random walks or by PageRank."""
+    hops: int = Field(2, ge=1, le=16)
+    """Steps from the centre."""
+    fanout: int = Field(5, ge=1, le=1024)
+    """Neighbours drawn for each node."""
+    max_nodes: int = Field(16, ge=2, le=1024)
+    """Nodes in a subgraph, with the centre."""
+    max_edges: int | None = Field(None, ge=1)
+    """Edges in a subgraph."""
+    degree_power: float = Field(0.5, ge=0, le=4)
+    """The degree sampler draws a neighbour in proportion to degree ** -power."""
+    restart: float = Field(0.15, gt=0, lt=1)
+    """The chance that a walk or PageRank returns to the centre."""
+    tolerance: float = Field(2e-4, ge=1e-7, le=0.1)
+    """PageRank's error, for each unit of degree."""
+    induced: bool = False
+    """Keep all edges between a subgraph's nodes, not only the sampled ones."""
+    adaptive_fanout: bool = False
+    """Draw more neighbours around centres of low degree and fewer around hubs."""
+    min_edge_weight: float = Field(0, ge=0)
+    """Never sample edges lighter than this."""
+    min_nodes: int = Field(1, ge=1)
+    """Subgraphs with fewer nodes are treated as --small-subgraphs says."""
+    small_subgraphs: Literal["extend", "similar", "skip"] = "extend"
+    """Reach further, add nodes with similar features, or leave the centre out of training."""
+    fixed_samples: bool = False
+    """Give a centre the same subgraph in every epoch."""
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        if self.min_nodes > self.max_nodes:
+            raise ValueError(f"--min-nodes {self.min_nodes} is above --max-nodes {self.max_nodes}")
+        if self.max_edges and self.max_edges < self.min_nodes - 1:
+            raise ValueError(f"--max-edges {self.max_edges} cannot connect --min-nodes {self.min_nodes}")
+        return self
+
+    @property
+    def slots(self) -> int:
+        """The most nodes that a subgraph can have."""
+        if self.sampler in ("walk", "ppr") or self.adaptive_fanout:
+            return self.max_nodes
+        return min(self.max_nodes, max(self.min_nodes, sum(self.fanout**hop for hop in range(self.hops + 1))))
+
+    @property
+    def mass_column(self) -> str | None:
+        """The name of the per-edge masses that draws follow; None for uniform draws."""
+        kind = {"degree": f"degree{self.degree_power}", "weight": "weight"}.get(self.sampler)
+        return f"mass-{kind or 'even'}-{self.min_edge_weight}" if kind or self.min_edge_weight else None
+
+
+class EncoderSettings(Settings):
+    encoder: str = "gcn"
+    """gcn, sage, gat, or your own torch module as package.module:Class."""
+    layers: int | None = Field(None, ge=1, le=16)
+    """Graph layers. They follow --hops where you set it."""
+    hidden: int = Field(512, ge=2, le=8192)
+    """Width of the layers and of the embeddings."""
+    heads: int = Field(4, ge=1)
+    """Attention heads of gat."""
+    activation: Literal["leaky", "prelu", "relu"] = "leaky"
+    """The function between layers."""
+    final_activation: bool = True
+    """Apply the activation after the last layer too."""
+    init: Literal["spectral", "random"] = "spectral"
+    """Start from the features' principal directions, or from random weights."""
+    smoothing: int = Field(2, ge=0, le=16)
+    """Passes that average each exported vector with its neighbours'."""
+    own_share: float | None = Field(None, ge=0, le=1)
+    """Weight of a node's own features in its vector. Default: by how much neighbours resemble each other."""
+
+    @model_validator(mode="after")
+    def _check_encoder(self) -> Self:
+        if self.is_custom and not re.fullmatch(r"[\w.]+:\w+", self.encoder):
+            raise ValueError(f"--encoder is gcn, sage, gat or package.module:Class, not {self.encoder!r}")
+        if self.encoder == "gat" and self.hidden % self.heads:
+            raise ValueError(
+                f"gat splits --hidden {self.hidden} among --heads {self.heads}; make it a multiple"
+            )
+        return self
+
+    @property
+    def is_custom(self) -> bool:
+        return self.encoder not in BUILT_IN_ENCODERS
+
+
+class ObjectiveSettings(Settings):
+    loss: Literal["infonce", "margin"] = "infonce"
+    """InfoNCE against the whole batch, or the authors' margin loss against one other subgraph."""
+    anchor: Literal["alone", "in-subgraph"] = "alone"
+    """Compare the centre, encoded alone, with the rest of its subgraph; or encode and pool them together."""
+    temperature: float = Field(0.25, gt=0)
+    """Of InfoNCE."""
+    hard_negatives: float = Field(0, ge=0)
+    """Weigh each negative by exp(this x its similarity)."""
+    margin: float = Field(0.5, gt=0, le=1)
+    """Of the margin loss."""
+    views: int = Field(2, ge=1, le=2)
+    """With two, a centre is compared with the summary of a second sample."""
+    feature_mask: float = Field(0.2, ge=0, lt=1)
+    """Share of feature columns hidden in each view."""
+    edge_drop: float = Field(0, ge=0, lt=1)
+    """Share of sampled edges dropped in each view."""
+    multi_scale: bool = False
+    """Compare the centre with a one-hop summary as well."""
+    global_weight: float = Field(0, ge=0)
+    """Weight of a whole-graph term, as in DGI."""
+
+    @model_validator(mode="after")
+    def _check_loss(self) -> Self:
+        if self.loss == "margin" and self.hard_negatives:
+            raise ValueError("--hard-negatives needs --loss infonce: the margin loss has only one negative")
+        return self
+
+
+class ScheduleSettings(Settings):
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Decides the first weights and every batch."""
+    batch_size: int = Field(256, ge=2)
+    """Centres in a step, over all trainers."""
+    max_steps: int | None = Field(None, ge=0)
+    """Steps to take. Default: by the size of the graph."""
+    learning_rate: float = Field(0.004, gt=0)
+    """Of Adam."""
+    weight_decay: float = Field(0, ge=0)
+    """Decoupled, as in AdamW."""
+    pull: float = Field(10, ge=0)
+    """Like weight decay, but towards the first weights. It keeps long runs from overfitting."""
+    average_steps: int = Field(20, ge=1)
+    """The published weights are a moving average over about this many steps."""
+    clip: float = Field(1.0, gt=0)
+    """Largest norm of the gradient."""
+    early_stop: Literal["loss", "probe"] | None = None
+    """Stop when the loss's moving average, or a probe on --labels, stops improving."""
+    patience: int = Field(100, ge=1)
+    """Steps without improvement before stopping early."""
+
+
+class Recipe(ScheduleSettings, ObjectiveSettings, EncoderSettings, SamplerSettings):
+    """Everything that decides what a model learns."""
+
+    preset: Literal["default", "basic", "paper"] = "default"
+    """A set of defaults for the other settings."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        values = {**PRESETS.get(str(given.get("preset", "default")), {}), **given}
+        if given.get("layers") is None and "hops" in given:
+            values["layers"] = given["hops"]
+        elif "hops" not in given and isinstance(layers := given.get("layers"), int):
+            values["hops"] = max(layers, values.get("hops", cls.model_fields["hops"].default))
+        return values
+
+    @model_validator(mode="after")
+    def _check_depth(self) -> Self:
+        if self.sampler != "ppr" and (self.layers or 0) > self.hops:
+            raise ValueError(
+                f"--layers {self.layers} is above --hops {self.hops}: the export would read nodes further "
+                "away than any that training saw; raise --hops or lower --layers"
+            )
+        if self.multi_scale and self.hops < 2:
+            raise ValueError("--multi-scale compares one hop with two, so it needs --hops 2 or more")
+        return self
+
+    def steps_for(self, num_nodes: int) -> int:
+        """The model's size does not grow with the graph, so a larger graph needs only a few more steps."""
+        if self.max_steps is not None:
+            return self.max_steps
+        return 10 * round(15 * max(num_nodes / 10_000, 1) ** 0.25)
+
+
+_PLAIN = {
+    "views": 1,
+    "feature_mask": 0.0,
+    "anchor": "in-subgraph",
+    "init": "random",
+    "smoothing": 0,
+    "own_share": 0.0,
+} | {"learning_rate": 0.001, "pull": 0.0, "average_steps": 1}
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {"layers": 1},
+    "basic": _PLAIN
+    | {"hops": 2, "fanout": 10, "max_nodes": 50, "layers": 2, "hidden": 256, "temperature": 0.5}
+    | {"activation": "relu", "final_activation": False},
+    "paper": _PLAIN
+    | {"sampler": "ppr", "max_nodes": 20, "layers": 1, "hidden": 1024, "loss": "margin", "batch_size": 500}
+    | {"activation": "prelu", "final_activation": True, "fixed_samples": True},
+}
+
+
+class MachineSettings(Settings):
+    shard_limit: ByteSize | None = Field(None, gt=0)
+    """The most of the graph that one machine of a cluster holds, such as 40GiB. Default: by its memory."""
+    max_failures: int = Field(5, ge=0)
+    """Lost workers or machines to recover from before giving up."""
+
+
+class WorkerSettings(MachineSettings):
+    """Who does the training. A run may resume with other values."""
+
+    trainers: int = Field(1, ge=1)
+    """DDP ranks. More than one implies --ray local."""
+    samplers: int | None = Field(None, ge=1)
+    """Ray actors, or threads without Ray. Default: one for each trainer, four on GPUs."""
+    trainer_cpus: int | None = Field(None, ge=1)
+    """Threads of each trainer. Default: one on a cluster, else a share of the cores."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """With auto, each trainer takes a GPU where there are any."""
+    compile: bool = False
+    """Run the encoder through torch.compile, with CUDA graphs on a GPU."""
+    checkpoint_every: int | None = Field(None, ge=1)
+    """Steps between checkpoints. Default: every minute."""
+
+
+class TrainInputs(Settings):
+    graph: Urls = Field(min_length=1)
+    """The output of partition. Several graphs with the same features train one model."""
+
+
+class ExportInputs(Settings):
+    graph: Url
+    """The output of partition: the graph that was trained on, or another with the same features."""
+    model: Url
+    """The output of train."""
+    encoder: str | None = None
+    """For a model with your own encoder, its import path again. Models never import code on their own."""
+
+
+class FinetuneSettings(Settings):
+    max_steps: int = Field(500, ge=1)
+    """The most steps to take."""
+    patience: int = Field(100, ge=1)
+    """Steps without a better validation loss before stopping."""
+    learning_rate: float | None = Field(None, gt=0)
+    """Of the encoder. Default: a tenth of the one it was trained with."""
+    weight_decay: float = Field(0.01, ge=0)
+    """Decoupled, as in AdamW."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Decides the batches, and the split where the labels have none."""
+
+
+class EvaluateSettings(Settings):
+    embeddings: Url
+    """The output of export."""
+    graph: Url | None = None
+    """The graph, for baselines and held-out edges, if it has moved since the export."""
+    baselines: bool = True
+    """Score raw features and SGC too. This reads the whole graph."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Decides the split where the labels have none."""
+    scratch: Url | None = None
+    """Local folder for caches."""
+
+
+class ReportSettings(Settings):
+    out: Url
+    """The HTML file to write."""
+
+
+# The groups whose fields are each operation's flags, config keys and keyword arguments.
+PARTITION_GROUPS = (InputSettings, JobSettings, PartitionSettings)
+TRAIN_GROUPS = (TrainInputs, JobSettings, Recipe, WorkerSettings, LabelSettings)
+EXPORT_GROUPS = (ExportInputs, JobSettings, MachineSettings)
+RUN_GROUPS = (*PARTITION_GROUPS, Recipe, WorkerSettings, LabelSettings)
+EVALUATE_GROUPS = (EvaluateSettings, LabelSettings)
+FINETUNE_GROUPS = (ExportInputs, LabelSettings, JobSettings, FinetuneSettings, MachineSettings)
+REPORT_GROUPS = (ReportSettings, LabelSettings)

@@ -1,0 +1,105 @@
+"""Finding every edge between the nodes of a subgraph."""
+
+import numpy as np
+from numba import njit
+
+from partition.intrinsics import prefetch
+from pipeline.sampling.slots import clear, find, insert_all, new_table
+from pipeline.sampling.subgraphs import Subgraphs
+
+# A binary search costs about as much as scanning this many neighbours.
+_SEARCH_COST = 48
+_FILTER_BITS = 14
+
+
+@njit(nogil=True, cache=True)
+def find_links(
+    indptr: np.ndarray,
+    neighbors: np.ndarray,
+    mass: np.ndarray,
+    rank: np.ndarray,
+    members: np.ndarray,
+    asked: np.ndarray,
+) -> np.ndarray:
+    """int32 [links, 3] of (subgraph, slot, slot), reading only the rows marked in `asked` [B, K].
+
+    An edge is found from its end of lower degree, so a hub's row is searched only for larger hubs.
+    If `mass` is not empty, edges without mass are left out.
+    """
+    count, width = members.shape
+    links = np.empty((count * width + width * width, 3), np.int32)
+    table, cells = new_table(width, 8), np.empty(width, np.uint64)
+    maybe_member = np.zeros(1 << _FILTER_BITS, np.uint8)
+    low_bits = np.uint32(len(maybe_member) - 1)
+    starts, order = np.empty(width, np.int64), np.empty(width, np.int64)
+    hits = np.empty((_SEARCH_COST + 1) * width + 1, np.int64)
+    n = 0
+    for b in range(count):
+        if n + width * width > len(links):
+            links = np.concatenate((links, np.empty_like(links)))
+        for node in members[min(b + 1, count - 1)]:
+            prefetch(indptr, node)
+        size = 0
+        while size < width and members[b, size] >= 0:
+            node = members[b, size]
+            starts[size] = indptr[node]
+            order[size] = (indptr[node + 1] - indptr[node]) * width + size
+            maybe_member[np.uint32(node) & low_bits] = 1
+            prefetch(neighbors, starts[size])
+            prefetch(neighbors, starts[size] + 16)
+            size += 1
+        insert_all(table, members[b], size, cells)
+        for u in range(size):
+            if not asked[b, u]:
+                continue
+            start, degree, num_hits, larger = starts[u], order[u] // width, 0, 0
+            for v in range(size):
+                larger += order[v] > order[u]
+            if degree <= _SEARCH_COST * larger:
+                for slot in range(start, start + degree):
+                    hits[np.uint64(num_hits)] = slot
+                    num_hits += maybe_member[np.uint32(neighbors[np.uint64(slot)]) & low_bits]
+            else:
+                for v in range(size):
+                    if order[v] > order[u]:
+                        slot, span, wanted = start, degree, rank[members[b, v]]
+                        while span > 1:
+                            half = span >> 1
+                            slot += half * (rank[neighbors[slot + half - 1]] < wanted)
+                            span -= half
+                        hits[num_hits] = slot
+                        num_hits += neighbors[slot] == members[b, v]
+            for slot in hits[:num_hits]:
+                cell = find(table, neighbors[slot])
+                if table[cell, 0] == -1 or order[table[cell, 1]] < order[u]:
+                    continue
+                if len(mass) == 0 or mass[slot] > (mass[slot - 1] if slot > start else 0):
+                    links[n, 0], links[n, 1], links[n, 2] = b, u, table[cell, 1]
+                    n += 1
+        clear(table, cells, size)
+        for node in members[b, :size]:
+            maybe_member[np.uint32(node) & low_bits] = 0
+    return links[:n]
+
+
+@njit(nogil=True, cache=True)
+def add_links(subgraphs: Subgraphs, links: np.ndarray) -> None:
+    """Add `links`, ordered by subgraph, to the sampled edges while there is room. Repeats take none."""
+    edges, num_edges = subgraphs.edges, subgraphs.num_edges
+    width = subgraphs.nodes.shape[1]
+    seen_in = np.full((width, width), -1, np.int32)
+    n = 0
+    for b in range(len(num_edges)):
+        kept, sampled, first = 0, num_edges[b], n
+        while n < len(links) and links[n, 0] == b:
+            n += 1
+        for i in range(sampled + n - first):
+            if i < sampled:
+                u, v = np.int64(edges[b, i, 0]), np.int64(edges[b, i, 1])
+            else:
+                u, v = np.int64(links[first + i - sampled, 1]), np.int64(links[first + i - sampled, 2])
+            if seen_in[u, v] != b and kept < edges.shape[1]:
+                seen_in[u, v] = seen_in[v, u] = b
+                edges[b, kept, 0], edges[b, kept, 1] = u, v
+                kept += 1
+        num_edges[b] = kept

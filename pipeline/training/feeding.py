@@ -1,0 +1,142 @@
+"""From batch requests to tensors on the device, ahead of the step that needs them."""
+
+import warnings
+from collections import deque
+from collections.abc import Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+
+from pipeline.graph.view import Traffic
+from pipeline.model.encoder import centre_vectors
+from pipeline.model.inputs import DistinctNodes, Slots, SparseFeatures, SparseRows, ViewTensors
+from pipeline.options import Recipe
+from pipeline.sampling.batches import BatchRequest, BatchSource, View
+from pipeline.sampling.centres import key_of
+
+# Arrays from mapped files and Ray's object store are read-only, and nothing here writes to them.
+warnings.filterwarnings("ignore", "The given NumPy array is not writable", module=r"pipeline\.")
+
+_RESIDENT_SHARE = 0.4
+_RESIDENT_BLOCK_VALUES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Fed:
+    views: list[ViewTensors]
+    traffic: Traffic
+    copied: torch.cuda.Event | None
+
+
+class Feeder:
+    def __init__(self, source: BatchSource, recipe: Recipe, device: torch.device, fixed_shapes: bool = False):
+        self._source, self._recipe, self._device = source, recipe, device
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._fixed_shapes = fixed_shapes or recipe.is_custom or self._stream is not None
+        self._resident: list[Tensor] = []
+
+    def keep_features_on_device(self, graph_sizes: Sequence[int], width: int, free_bytes: int) -> bool:
+        """If they fit, copy all features once, so that batches carry none."""
+        if 4 * sum(graph_sizes) * width > _RESIDENT_SHARE * free_bytes:
+            return False
+        block = max(_RESIDENT_BLOCK_VALUES // width, 1)
+        for graph, size in enumerate(graph_sizes):
+            table = torch.empty(size, width, device=self._device)
+            for start in range(0, size, block):
+                stop = min(start + block, size)
+                table[start:stop] = torch.from_numpy(self._source.features(graph, start, stop))
+            self._resident.append(table)
+        return True
+
+    def stream(self, requests: Iterable[BatchRequest]) -> Generator[Fed, None, None]:
+        """In order. Only a few batches are under way at once, so memory is flat however slow the reader."""
+        pool = ThreadPoolExecutor(self._source.parallelism)
+        pending: deque[Future[Fed]] = deque()
+        try:
+            for request in requests:
+                pending.append(pool.submit(self._prepare, request))
+                if len(pending) > self._source.parallelism + 1:
+                    yield self._hand_over(pending.popleft().result())
+            while pending:
+                yield self._hand_over(pending.popleft().result())
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def get(self, request: BatchRequest) -> Fed:
+        return self._hand_over(self._prepare(request))
+
+    def _prepare(self, request: BatchRequest) -> Fed:
+        batch = self._source.fetch(replace(request, with_features=not self._resident))
+        with nullcontext() if self._stream is None else torch.cuda.stream(self._stream):
+            views = [
+                ViewTensors(
+                    self._slots(request, number, view),
+                    self._move(view.adjacency),
+                    self._move(view.nodes >= 0),
+                    self._move(view.hops),
+                )
+                for number, view in enumerate(batch.views)
+            ]
+            return Fed(views, batch.traffic, None if self._stream is None else self._stream.record_event())
+
+    def _hand_over(self, fed: Fed) -> Fed:
+        if fed.copied is not None:
+            compute = torch.cuda.current_stream(self._device)
+            compute.wait_event(fed.copied)
+            for tensor in (tensor for view in fed.views for tensor in view):
+                assert isinstance(tensor, Tensor)
+                tensor.record_stream(compute)  # Or the copy stream could reuse its memory too soon.
+        return fed
+
+    def _slots(self, request: BatchRequest, number: int, view: View) -> Slots:
+        features, rows, mean = view.features, view.rows, self._source.scaling.mean
+        mask = self._mask(request, number, len(mean))
+        if self._resident:
+            table, rows = self._resident[request.graph], np.maximum(view.nodes, 0)
+        elif isinstance(features, np.ndarray):
+            table = self._move(features)
+        elif self._fixed_shapes:
+            table = self._move(features.toarray() - mean)
+        else:
+            if mask is not None:
+                features, mean = features.copy(), mean * mask
+                features.data *= mask[features.indices]
+                features.eliminate_zeros()
+            both_ways = _compressed(features), _compressed(features.tocsc())
+            return DistinctNodes(SparseFeatures(*both_ways, self._move(mean)), self._move(rows))
+        # Projecting first spares each repeat of a node a wide product, but needs a wide gradient scattered.
+        if not self._fixed_shapes and table.shape[1] * (1 - len(table) / rows.size) > self._recipe.hidden / 4:
+            return DistinctNodes(table if mask is None else table * self._move(mask), self._move(rows))
+        x = table.index_select(0, self._move(rows).flatten()).unflatten(0, rows.shape)
+        return x if mask is None else x.mul_(self._move(mask))
+
+    def _mask(self, request: BatchRequest, number: int, width: int) -> np.ndarray | None:
+        """The same on every rank. It keeps at least one column, and the expected value of each."""
+        hidden_share = self._recipe.feature_mask
+        if request.step is None or not hidden_share:
+            return None
+        key = key_of("mask", self._recipe.seed, request.step, number % self._recipe.views)
+        kept = max(round(width * (1 - hidden_share)), 1)
+        return (np.random.default_rng(int(key)).permutation(width) < kept) * np.float32(width / kept)
+
+    def _move(self, array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(array)
+        return tensor if self._stream is None else tensor.pin_memory().to(self._device, non_blocking=True)
+
+
+def _compressed(matrix: sparse.csr_array | sparse.csc_array) -> SparseRows:
+    return SparseRows(*(torch.from_numpy(array) for array in (matrix.indices, matrix.indptr, matrix.data)))
+
+
+@torch.no_grad()
+def encode_centres(encoder: nn.Module, feeder: Feeder, centres: np.ndarray, batch_size: int) -> Tensor:
+    """The vectors of the nodes with ranks `centres`, each from one sampled subgraph."""
+    requests = (
+        BatchRequest(0, centres[at : at + batch_size], None) for at in range(0, len(centres), batch_size)
+    )
+    return torch.cat([centre_vectors(encoder, fed.views[0]).clone() for fed in feeder.stream(requests)])

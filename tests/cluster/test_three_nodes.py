@@ -1,0 +1,174 @@
+"""Three nodes that each hold under half of the graph, and share only an S3 server."""
+
+import subprocess
+import threading
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import subgcon
+from partition import storage
+from partition.publishing import Draft
+from partition.settings import JobSettings
+from partition.shards import Shards
+from partition.versions import resolve
+from pipeline.graph.features import learn_scaling, prepare_sampling
+from pipeline.graph.placement import part_bytes
+from pipeline.options import Recipe, WorkerSettings
+from pipeline.workers import with_workers
+from tests.cluster.machines import LocalCluster
+from tests.command import command, words
+from tests.graphs import Example, history_of, vectors_of, weights_of
+from tests.sampling.test_batches import assert_same, request
+
+EXAMPLE = Example.random()
+RECIPE = {"hidden": 16, "batch_size": 33, "max_steps": 60}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with LocalCluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    return subgcon.run(**EXAMPLE.write(folder), out=folder, parts=9, **RECIPE)
+
+
+@pytest.fixture(scope="module")
+def submitted(cluster, alone, s3_server, tmp_path_factory):
+    """The undisturbed run."""
+    folder, bucket = tmp_path_factory.mktemp("submitted"), s3_server.create_bucket("submitted")
+    inputs = {name: f"{bucket}/it's $my {name}; true.parquet" for name in ("edges", "nodes")}
+    for name, path in EXAMPLE.write(folder).items():
+        storage.write_bytes(inputs[name], storage.read_bytes(path))
+    (folder / "job.yaml").write_text("".join(f"{name}: {value}\n" for name, value in RECIPE.items()))
+    workers = {"trainers": 2, "shard_limit": int(0.45 * part_bytes(Shards(alone.graph)).sum())}
+    done = command(
+        *("submit", "--address", cluster.dashboard, "--", "run"),
+        **inputs | workers | {"config": folder / "job.yaml", "parts": 9, "out": f"{bucket}/out"},
+    )
+    outputs = {kind: resolve(f"{bucket}/out", kind) for kind in ("graph", "model", "embeddings")}
+    return SimpleNamespace(log=done.stdout, workers=workers, **outputs)
+
+
+def test_a_submitted_job_agrees_with_one_process(submitted, alone):
+    assert submitted.graph.files() == alone.graph.files()
+    np.testing.assert_allclose(vectors_of(submitted.embeddings), vectors_of(alone.embeddings), atol=1e-4)
+    assert all(0 < row["remote_share"] < 1 for row in history_of(submitted.model))
+    assert submitted.embeddings.url in submitted.log and "3 machines each hold up to 4" in submitted.log
+
+
+def test_no_secret_reaches_a_log_or_a_manifest(cluster, submitted):
+    import os
+
+    texts = [
+        submitted.log,
+        *(str(each.manifest) for each in (submitted.graph, submitted.model, submitted.embeddings)),
+    ]
+    texts += [path.read_text(errors="replace") for path in cluster.folder.glob("ray/session_2*/logs/*.*")]
+    for secret in (os.environ["AWS_SECRET_ACCESS_KEY"], os.environ["RAY_AUTH_TOKEN"]):
+        assert len(texts) > 20 and not any(secret in text for text in texts)
+
+
+def test_batches_from_the_cluster_equal_those_of_one_process(cluster, submitted, bucket):
+    def fetch(workers):
+        machines = workers.machines(Shards(submitted.graph))
+        prepare_sampling(machines, Recipe())
+        source = workers.batches(Recipe(), learn_scaling([machines]))
+        views = [view for step in range(4) for view in source.fetch(request(step)).views]
+        return [array for view in views for array in vars(view).values()]
+
+    expected = with_workers(JobSettings(out=bucket), WorkerSettings(), Draft(bucket, ""), fetch)
+    settings = WorkerSettings(shard_limit=submitted.workers["shard_limit"], samplers=4)
+    found = with_workers(JobSettings(out=bucket, ray=cluster.address), settings, Draft(bucket, ""), fetch)
+    assert_same(found, expected)
+
+
+def test_a_jobs_mistake_comes_back_as_its_exit_status(cluster, submitted, bucket):
+    done = command(
+        *("submit", "--address", cluster.dashboard, "--", "run"),
+        edges="s3://submitted/any.csv",
+        out=bucket,
+        device="cuda",
+        trainers=2,
+        expect=2,
+    )
+    assert "2 GPUs" in done.stdout and "Traceback" not in done.stdout and storage.names(bucket) == []
+
+
+def test_a_wrong_token_is_refused(cluster, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
+    assert (
+        "cannot submit" in command("submit", "--address", cluster.dashboard, "inspect", "x", expect=2).stderr
+    )
+
+
+def test_an_error_on_one_rank_stops_all_and_is_shown(cluster, submitted, bucket):
+    settings = {"encoder": "tests.encoders:FailsOnRankOne", "views": 1, "trainers": 2, "ray": cluster.address}
+    done = command("train", graph=submitted.graph.url, out=bucket, expect=1, **settings)
+    assert "rank one's own error" in done.stderr and "lost a worker" not in done.stderr
+    assert "LATEST" not in storage.names(bucket)
+
+
+def on_requests(suffix, actions):
+    """A hook for the S3 server that takes the next action at each write of a matching path."""
+    lock = threading.Lock()
+
+    def hook(method, path):
+        with lock:
+            if method == "PUT" and suffix in path and actions:
+                actions.pop(0)()
+
+    return hook
+
+
+def test_training_survives_losing_a_sampler_a_trainer_a_node_and_the_driver(
+    cluster, submitted, bucket, s3_server, monkeypatch
+):
+    def replace_a_node():
+        cluster.kill_node()
+        cluster.add_node()
+
+    def nothing():
+        pass
+
+    faults = [
+        lambda: cluster.processes("ray::SamplerActor")[0].kill(),
+        nothing,
+        lambda: cluster.processes("ray::RayTrainWorker")[0].kill(),
+        nothing,
+        replace_a_node,
+        nothing,
+        nothing,
+        nothing,
+        lambda: driver.kill(),
+    ]
+    monkeypatch.setattr(s3_server, "before_request", on_requests("/metrics.jsonl", faults))
+    settings = RECIPE | submitted.workers | {"ray": cluster.address, "checkpoint_every": 5}
+    driver = subprocess.Popen(
+        words("train", graph=submitted.graph.url, out=bucket, **settings), stderr=subprocess.PIPE, text=True
+    )
+    log = driver.communicate(timeout=400)[1]
+    assert not faults and log.count("lost a worker") >= 2 and "LATEST" not in storage.names(bucket), log
+
+    monkeypatch.setattr(s3_server, "failure_rate", 0.1)
+    assert "resuming from step" in command("train", graph=submitted.graph.url, out=bucket, **settings).stderr
+    np.testing.assert_array_equal(weights_of(resolve(bucket)), weights_of(submitted.model))
+
+
+def test_export_survives_a_lost_worker_and_failing_requests(
+    cluster, submitted, bucket, s3_server, monkeypatch
+):
+    faults = [lambda: None] * 3 + [lambda: cluster.processes("ray::ShardServer")[0].kill()]
+    monkeypatch.setattr(s3_server, "before_request", on_requests("/done/part-", faults))
+    monkeypatch.setattr(s3_server, "failure_rate", 0.1)
+    failed_before, limit = s3_server.num_failed, submitted.workers["shard_limit"]
+    inputs = {"graph": submitted.graph.url, "model": submitted.model.url}
+    done = command("export", **inputs, out=bucket, ray=cluster.address, shard_limit=limit)
+    assert "lost a worker" in done.stderr and s3_server.num_failed > failed_before
+    monkeypatch.setattr(s3_server, "failure_rate", 0)
+    np.testing.assert_array_equal(vectors_of(bucket), vectors_of(submitted.embeddings))

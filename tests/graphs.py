@@ -1,0 +1,79 @@
+"""Small graphs for tests, with their dense form as an oracle."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import subgcon
+from partition.shards import Shards
+from pipeline.embeddings import as_matrix
+from pipeline.graph.features import prepare_sampling
+from pipeline.graph.machines import ThisMachine
+
+# Small enough that a whole run takes a moment.
+QUICK = {"hidden": 16, "batch_size": 32, "max_steps": 10}
+
+
+@dataclass
+class Example:
+    """Ids are 0 to n, so that an id is also a rank and a row of `features`."""
+
+    edges: np.ndarray
+    features: np.ndarray
+    weights: np.ndarray | None = None
+
+    @classmethod
+    def random(cls, num_nodes=120, num_edges=400, width=6, seed=0, weighted=False, density=1.0):
+        """Skewed degrees, and the last node isolated."""
+        random = np.random.default_rng(seed)
+        ends = ((num_nodes - 1) * random.random((num_edges, 2)) ** [1, 2.5]).astype(np.int64)
+        edges = np.unique(np.sort(ends[ends[:, 0] != ends[:, 1]]), axis=0)
+        features = random.normal(size=(num_nodes, width)) * (random.random((num_nodes, width)) < density)
+        return cls(
+            edges, features.astype(np.float32), random.uniform(0.1, 2, len(edges)) if weighted else None
+        )
+
+    @property
+    def adjacency(self):
+        matrix = np.zeros((len(self.features),) * 2)
+        matrix[tuple(self.edges.T)] = 1 if self.weights is None else self.weights
+        return matrix + matrix.T
+
+    def write(self, folder):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        weights = {} if self.weights is None else {"weight": self.weights}
+        edges = pa.table({"src": self.edges[:, 0], "dst": self.edges[:, 1], **weights})
+        nodes = pa.table({"id": np.arange(len(self.features)), "features": list(self.features)})
+        paths = {"edges": f"{folder}/edges.parquet", "nodes": f"{folder}/nodes.parquet"}
+        pq.write_table(edges, paths["edges"])
+        pq.write_table(nodes, paths["nodes"])
+        return paths
+
+    def partition(self, folder, out=None, **settings):
+        return subgcon.partition(**self.write(folder), out=out or f"{folder}/graph", **settings)
+
+    def load(self, folder, sampling, **settings):
+        machine = ThisMachine(Shards(self.partition(folder, **settings)))
+        prepare_sampling(machine, sampling)
+        return machine
+
+
+def vectors_of(embeddings):
+    """In id order."""
+    return as_matrix(subgcon.read_embeddings(embeddings).sort_by("id"))
+
+
+def weights_of(model):
+    import safetensors.numpy
+
+    weights = safetensors.numpy.load(model.read("weights.safetensors"))
+    return np.concatenate([weights[name].ravel() for name in sorted(weights)])
+
+
+def history_of(model):
+    import json
+
+    return [json.loads(line) for line in model.read("metrics.jsonl").splitlines()]

@@ -32,9 +32,7 @@ class _Commands(click.Group):
         return name, command, rest
 
 
-@click.group(
-    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
-)
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="subgcon")
 def cli() -> None:
     """Node embeddings for huge unlabelled graphs."""
@@ -116,13 +114,9 @@ def report(url: str, settings: dict[str, Any]) -> None:
 
 
 @cli.command(context_settings={"allow_interspersed_args": False})
-@click.option(
-    "--address", required=True, envvar="RAY_API_SERVER_ADDRESS", help="The cluster's dashboard URL."
-)
+@click.option("--address", required=True, envvar="RAY_API_SERVER_ADDRESS", help="The cluster's dashboard URL.")
 @click.option("--wait/--no-wait", default=True, help="Stream the logs and exit with the job's status.")
-@click.option(
-    "--code", multiple=True, metavar="FOLDER", help="A package to ship too, such as your encoder's."
-)
+@click.option("--code", multiple=True, metavar="FOLDER", help="A package to ship too, such as your encoder's.")
 @click.argument("arguments", nargs=-1, required=True, metavar="-- SUBCOMMAND ...")
 def submit(address: str, wait: bool, code: tuple[str, ...], arguments: tuple[str, ...]) -> None:
     """Run a subcommand as a Ray job."""

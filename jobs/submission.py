@@ -44,9 +44,7 @@ class Job:
             return 0
         if info.driver_exit_code is not None and info.driver_exit_code > 0:
             return info.driver_exit_code
-        log.error(
-            "the job ended as %s: %s", info.status, storage.redact(info.message or "").partition("\n")[0]
-        )
+        log.error("the job ended as %s: %s", info.status, storage.redact(info.message or "").partition("\n")[0])
         return 1
 
     async def _copy_log(self) -> None:

@@ -80,9 +80,7 @@ def _read_file(wanted: pa.Array | None, url: str) -> pa.Table:
         for group in range(parquet.num_row_groups):
             bounds, candidates = parquet.metadata.row_group(group).column(0).statistics, wanted
             if bounds is not None and bounds.has_min_max:
-                candidates = wanted[
-                    ordered.searchsorted(bounds.min) : ordered.searchsorted(bounds.max, "right")
-                ]
+                candidates = wanted[ordered.searchsorted(bounds.min) : ordered.searchsorted(bounds.max, "right")]
             # Every part spans all ids, so most groups in range lack them. Their ids are cheap to check.
             if len(candidates):
                 hits = pc.is_in(parquet.read_row_group(group, ["id"])["id"], candidates)

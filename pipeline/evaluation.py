@@ -38,9 +38,7 @@ def evaluate(**settings: Any) -> dict[str, Any]:
     shards = _source_graph(version, options)
     held_out = read_held_out(shards.version) if shards else None
     if label_settings is None and held_out is None:
-        raise UserError(
-            "give --labels, or partition with --holdout 0.05 to be scored on edges kept out of training"
-        )
+        raise UserError("give --labels, or partition with --holdout 0.05 to be scored on edges kept out of training")
     labels, pairs, ids = None, None, []
     if label_settings:
         labels = Labels.read(label_settings, id_type(version), options.seed)
@@ -96,9 +94,7 @@ def _link_pairs(shards: Shards, held_out: pa.Table, seed: int) -> list[pa.Array]
     ranks = pa.array(np.random.default_rng(seed).integers(shards.num_nodes, size=len(held_out)), pa.int32())
     nodes = find_nodes(shards, "rank", ranks)
     strangers = nodes["id"].take(pc.index_in(ranks, nodes["rank"].combine_chunks()))
-    return [
-        ids.combine_chunks().cast(strangers.type) for ids in (held_out["src"], held_out["dst"], strangers)
-    ]
+    return [ids.combine_chunks().cast(strangers.type) for ids in (held_out["src"], held_out["dst"], strangers)]
 
 
 def _scores(vectors: Vectors, labels: Labels | None, pairs: list[pa.Array] | None) -> dict[str, float]:

@@ -53,14 +53,10 @@ def finetune(**settings: Any) -> Version:
             machines, width = workers.machines(shards), model.recipe.hidden
             prepare_sampling(machines, model.recipe)
             steps = _tune(model, workers.batches(model.recipe, model.scaling), nodes, tuning)
-            weights = fingerprint(
-                [value.double().sum().item() for value in model.encoder.state_dict().values()]
-            )
+            weights = fingerprint([value.double().sum().item() for value in model.encoder.state_dict().values()])
             # The classifier is fitted again on exact vectors, since those are what it will be given.
             with embedded(machines, model, weights) as vectors:
-                probe = Probe.fit(
-                    rows_at(machines, vectors, width, nodes.indices), labels.classes, labels.splits
-                )
+                probe = Probe.fit(rows_at(machines, vectors, width, nodes.indices), labels.classes, labels.splits)
                 columns = partial(_prediction_columns, probe, labels.names)
                 files = write_rows(machines, vectors, width, columns, draft, job.scratch, attempt=weights)
             log.info("test accuracy %.1f%% after %d steps", 100 * probe.accuracy, steps)
@@ -74,9 +70,7 @@ def finetune(**settings: Any) -> Version:
         "model": model_version.name,
         "labels": labels_fingerprint(label_settings),
     }
-    return publish(
-        job.out, "predictions", settings=tuning.model_dump(), inputs=sources, build=build, keep=job.keep
-    )
+    return publish(job.out, "predictions", settings=tuning.model_dump(), inputs=sources, build=build, keep=job.keep)
 
 
 def _tune(model: Model, source: BatchSource, nodes: LabelledNodes, settings: FinetuneSettings) -> int:
@@ -97,15 +91,11 @@ def _tune(model: Model, source: BatchSource, nodes: LabelledNodes, settings: Fin
     learning_rate = settings.learning_rate or recipe.learning_rate / 10
     optimizer = make_optimizer(nn.ModuleList([encoder, head]), learning_rate, settings.weight_decay)
     plateau, best = Plateau(), {}
-    batches = feeder.stream(
-        BatchRequest(0, nodes.ranks[rows_of(step)], step) for step in range(settings.max_steps)
-    )
+    batches = feeder.stream(BatchRequest(0, nodes.ranks[rows_of(step)], step) for step in range(settings.max_steps))
     for step in range(settings.max_steps + 1):
         if step % _CHECK_EVERY == 0 or step == settings.max_steps:
             with torch.no_grad():
-                loss = loss_of(
-                    encode_centres(encoder.eval(), feeder, nodes.ranks[val], recipe.batch_size), val
-                )
+                loss = loss_of(encode_centres(encoder.eval(), feeder, nodes.ranks[val], recipe.batch_size), val)
             if plateau.improves(-loss.item(), step):
                 best = cpu_copy(encoder.state_dict())
             if step == settings.max_steps or step - plateau.best_step >= settings.patience:

@@ -30,9 +30,7 @@ def inspect(url: object, verify: bool = False) -> dict[str, Any]:
     summaries = {kind: _summary(version, verify) for kind, version in outputs_at(url).items()}
     if len(summaries) == 1:
         return summaries.popitem()[1]
-    problems = [
-        f"{kind}: {problem}" for kind, each in summaries.items() for problem in each.get("problems", [])
-    ]
+    problems = [f"{kind}: {problem}" for kind, each in summaries.items() for problem in each.get("problems", [])]
     return summaries | ({"problems": problems} if verify else {})
 
 

@@ -72,17 +72,12 @@ def read_part(graph: object, part: int) -> GraphData:
     if not 0 <= part < shards.num_parts:
         raise UserError(f"the graph has parts 0 to {shards.num_parts - 1}, not {part}")
     nodes, rows = (
-        pa.concat_tables(shards.read(chunk, table) for chunk in shards.chunks_of(part))
-        for table in ("nodes", "edges")
+        pa.concat_tables(shards.read(chunk, table) for chunk in shards.chunks_of(part)) for table in ("nodes", "edges")
     )
     targets = pc.list_flatten(rows["neighbors"]).to_numpy() - shards.part_starts[part]
     inside = (targets >= 0) & (targets < len(nodes))
     edges = np.stack([np.arange(len(nodes)).repeat(nodes["degree"].to_numpy()), targets])[:, inside]
-    features = (
-        pc.list_flatten(nodes["features"]).to_numpy().reshape(len(nodes), -1)
-        if shards.feature_width
-        else None
-    )
+    features = pc.list_flatten(nodes["features"]).to_numpy().reshape(len(nodes), -1) if shards.feature_width else None
     weights = pc.list_flatten(rows["weights"]).to_numpy()[inside] if shards.weighted else None
     return GraphData(nodes["id"].combine_chunks(), edges, features, weights)
 

@@ -55,9 +55,7 @@ class Labels:
         if missing := positions.null_count:
             log.warning("left out %d labels of ids that are not in the graph", missing)
         if len(set(labels.classes[labels.splits == "train"])) < 2 or set(labels.splits) != set(_SPLITS):
-            raise UserError(
-                "too few labels: a probe needs two classes to train on, and some to validate and test"
-            )
+            raise UserError("too few labels: a probe needs two classes to train on, and some to validate and test")
         return labels, positions.drop_null().to_numpy()
 
     def _take(self, rows: np.ndarray) -> "Labels":

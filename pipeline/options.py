@@ -90,9 +90,7 @@ class EncoderSettings(Settings):
         if self.is_custom and not re.fullmatch(r"[\w.]+:\w+", self.encoder):
             raise ValueError(f"--encoder is gcn, sage, gat or package.module:Class, not {self.encoder!r}")
         if self.encoder == "gat" and self.hidden % self.heads:
-            raise ValueError(
-                f"gat splits --hidden {self.hidden} among --heads {self.heads}; make it a multiple"
-            )
+            raise ValueError(f"gat splits --hidden {self.hidden} among --heads {self.heads}; make it a multiple")
         return self
 
     @property
@@ -136,13 +134,13 @@ class ScheduleSettings(Settings):
     """Centres in a step, over all trainers."""
     max_steps: int | None = Field(None, ge=0)
     """Steps to take. Default: by the size of the graph."""
-    learning_rate: float = Field(0.004, gt=0)
+    learning_rate: float = Field(0.006, gt=0)
     """Of Adam."""
     weight_decay: float = Field(0, ge=0)
     """Decoupled, as in AdamW."""
     pull: float = Field(10, ge=0)
     """Like weight decay, but towards the first weights. It keeps long runs from overfitting."""
-    average_steps: int = Field(20, ge=1)
+    average_steps: int = Field(30, ge=1)
     """The published weights are a moving average over about this many steps."""
     clip: float = Field(1.0, gt=0)
     """Largest norm of the gradient."""

@@ -21,9 +21,7 @@ class Probe:
     def fit(cls, vectors: np.ndarray, classes: np.ndarray, splits: np.ndarray) -> "Probe":
         """Fit on the train split, with the C that does best on the validation split."""
         rows = normalize(vectors)
-        train, val, test = (
-            (rows[splits == name], classes[splits == name]) for name in ("train", "val", "test")
-        )
+        train, val, test = ((rows[splits == name], classes[splits == name]) for name in ("train", "val", "test"))
         best = max((_fit(*train, strength) for strength in STRENGTHS), key=lambda fitted: fitted.score(*val))
         return cls(best, float(best.score(*val)), float(best.score(*test)))
 

@@ -23,7 +23,7 @@ class Outputs(NamedTuple):
 
 def run(graph: object = None, /, **settings: Any) -> Outputs:
     """Takes the flags of `subgcon run`, and an in-memory DGL or PyG graph in place of `edges`."""
-    optional = [LabelSettings, InputSettings] if graph is not None else [LabelSettings]
+    optional: list[type[Settings]] = [LabelSettings, InputSettings] if graph is not None else [LabelSettings]
     _, job, _, recipe, workers, _ = parse_groups(settings, RUN_GROUPS, optional)
     if labels := stopping_labels(settings, recipe):
         from partition.inputs.labels import labels_fingerprint
@@ -37,7 +37,7 @@ def run(graph: object = None, /, **settings: Any) -> Outputs:
     storage.check_writable(out)
 
     def stage(folder: str, *groups: type[Settings]) -> dict[str, Any]:
-        names = {name for group in (JobSettings, *groups) for name in group.model_fields}
+        names = {name for group in groups for name in group.model_fields} | set(JobSettings.model_fields)
         return {name: settings[name] for name in names & settings.keys()} | {"out": f"{out}/{folder}"}
 
     with ExitStack() as stack:

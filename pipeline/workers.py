@@ -62,9 +62,7 @@ def require_gpus(count: int) -> None:
     import torch
 
     if (found := torch.cuda.device_count()) < count:
-        raise UserError(
-            f"--device cuda needs {count} GPUs, one for each trainer, and this machine has {found}"
-        )
+        raise UserError(f"--device cuda needs {count} GPUs, one for each trainer, and this machine has {found}")
 
 
 def ray_address(job: JobSettings, settings: MachineSettings) -> str | None:
@@ -72,9 +70,7 @@ def ray_address(job: JobSettings, settings: MachineSettings) -> str | None:
     return choose_address(job.ray) or ("local" if needs_ray else None)
 
 
-def with_workers(
-    job: JobSettings, settings: MachineSettings, draft: Draft, work: Callable[[Workers], T]
-) -> T:
+def with_workers(job: JobSettings, settings: MachineSettings, draft: Draft, work: Callable[[Workers], T]) -> T:
     """On Ray, `work` runs again whenever a worker is lost, so it must carry on from what the draft holds."""
     if address := ray_address(job, settings):
         from pipeline.cluster.recovery import run_on_ray

@@ -72,7 +72,8 @@ class SamplerActor:
 
     def __init__(self, server_name: str) -> None:
         # Fetched, not passed: Ray cannot promise to keep large arguments for a restart.
-        holdings, recipe, scaling = ray.get(ray.get_actor(server_name).sampler_arguments.remote())
+        server: Any = ray.get_actor(server_name)
+        holdings, recipe, scaling = ray.get(server.sampler_arguments.remote())
         self._holdings = holdings
         self._graphs = [holding.open()[1] for holding in holdings]
         self._maker = BatchMaker(self._graphs, recipe, scaling)

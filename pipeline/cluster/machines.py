@@ -27,9 +27,7 @@ class ClusterMachines:
         self.holdings, self.shards, self._cpus = holdings, first.shards, cpus
         self._servers, self._placement, self._scratch = first.servers, first.placement, first.scratch
         self._columns_url = f"{draft_url}/columns/{self.shards.version.name}"
-        ray.get(
-            [server.open.remote(holding) for server, holding in zip(self._servers, holdings, strict=True)]
-        )
+        ray.get([server.open.remote(holding) for server, holding in zip(self._servers, holdings, strict=True)])
 
     def map(self, work: ChunkWork[T]) -> list[T]:
         """Each machine takes the chunks that it holds, its own first, one for each of its CPUs at a time."""
@@ -48,9 +46,7 @@ class ClusterMachines:
         results: dict[int, T] = {}
 
         def start_next(machine: int) -> None:
-            if (
-                number := next((number for number in queues[machine] if number in waiting), None)
-            ) is not None:
+            if (number := next((number for number in queues[machine] if number in waiting), None)) is not None:
                 running[self._servers[machine].on_graph.remote(shared, waiting.pop(number))] = machine, number
 
         for turn in range(max(self._cpus)):

@@ -89,6 +89,4 @@ def _is_loss(error: BaseException) -> bool:
         train_exceptions.WorkerHealthCheckTimeoutError,
         train_exceptions.WorkerGroupStartupFailedError,
     )
-    return isinstance(error, losses) or (
-        isinstance(error, RuntimeError) and bool(_LOST_PEER.search(str(error)))
-    )
+    return isinstance(error, losses) or (isinstance(error, RuntimeError) and bool(_LOST_PEER.search(str(error))))

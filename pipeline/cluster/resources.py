@@ -30,12 +30,8 @@ def live_nodes() -> list[Node]:
     import ray
 
     alive = [(node["NodeID"], node["Resources"]) for node in ray.nodes() if node["Alive"]]
-    nodes = [
-        Node(id, int(has.get("CPU", 0)), int(has.get("GPU", 0)), has.get("memory", 1)) for id, has in alive
-    ]
-    return sorted(
-        (node for node in nodes if node.cpus), key=lambda node: (node.gpus > 0, -node.memory, node.id)
-    )
+    nodes = [Node(id, int(has.get("CPU", 0)), int(has.get("GPU", 0)), has.get("memory", 1)) for id, has in alive]
+    return sorted((node for node in nodes if node.cpus), key=lambda node: (node.gpus > 0, -node.memory, node.id))
 
 
 def uses_gpus(settings: WorkerSettings) -> bool:
@@ -53,9 +49,7 @@ def session(address: str, job: JobSettings, settings: MachineSettings) -> Iterat
     """Be connected to a Ray that has room for the job's workers."""
     cpus = 1
     if isinstance(settings, WorkerSettings):
-        cpus = settings.trainers * (_PRIVATE_CPUS_PER_TRAINER + (settings.trainer_cpus or 0)) + (
-            settings.samplers or 0
-        )
+        cpus = settings.trainers * (_PRIVATE_CPUS_PER_TRAINER + (settings.trainer_cpus or 0)) + (settings.samplers or 0)
     with connect(address, cpus):
         wait_for_room(settings, job.cluster_timeout, is_recovering=False)
         yield
@@ -96,9 +90,7 @@ def free_cpus_after(bundles: list[dict[str, int]]) -> dict[str, int] | None:
     """Each node's CPUs once `bundles` are placed, or None if they do not fit."""
     free = {node.id: {"CPU": node.cpus, "GPU": node.gpus} for node in live_nodes()}
     for bundle in bundles:
-        fitting = [
-            has for has in free.values() if all(has[kind] >= amount for kind, amount in bundle.items())
-        ]
+        fitting = [has for has in free.values() if all(has[kind] >= amount for kind, amount in bundle.items())]
         if not fitting:
             return None
         chosen = max(fitting, key=lambda has: has["CPU"])

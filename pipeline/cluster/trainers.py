@@ -13,6 +13,7 @@ import torch
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -64,10 +65,8 @@ def run_trainers(job: TrainingJob, source: BatchSource, report: Report, start_ti
             run_config=ray.train.RunConfig(
                 name=uuid.uuid4().hex,
                 storage_path=path,
-                storage_filesystem=None
-                if storage.is_local(job.draft.url)
-                else PyFileSystem(FSSpecHandler(fs)),
-                failure_config=ray.train.FailureConfig(max_failures=0, controller_failure_limit=0),
+                storage_filesystem=None if storage.is_local(job.draft.url) else PyFileSystem(FSSpecHandler(fs)),
+                failure_config=FailureConfig(max_failures=0, controller_failure_limit=0),
             ),
         )
         try:

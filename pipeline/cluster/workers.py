@@ -47,9 +47,7 @@ class ActorBatches:
     def fetch(self, request: BatchRequest) -> Batch:
         turn = (request.step or 0) * request.num_shares + request.share
         only_home = len(self.groups) > 1
-        return merge(
-            ray.get([group[turn % len(group)].fetch.remote(request, only_home) for group in self.groups])
-        )
+        return merge(ray.get([group[turn % len(group)].fetch.remote(request, only_home) for group in self.groups]))
 
     def features(self, graph: int, start: int, stop: int) -> np.ndarray:
         return ray.get(self.groups[0][0].features.remote(graph, start, stop))
@@ -82,15 +80,11 @@ class ClusterWorkers:
                 2 * cpus[machine] + _ANSWERING_THREADS,
                 self._server_name(len(self._loaded), machine),
             )
-            servers.append(
-                self._start(ShardServer, node, name=name, num_cpus=0, max_concurrency=threads).remote()
-            )
+            servers.append(self._start(ShardServer, node, name=name, num_cpus=0, max_concurrency=threads).remote())
         self._actors += servers
         storage.write_bytes(f"{self._draft.url}/started", b"")
         self._require_shared(servers, [shards.version.url, self._draft.url])
-        holdings = [
-            Holding(shards, placement, number, servers, self._job.scratch) for number in range(len(servers))
-        ]
+        holdings = [Holding(shards, placement, number, servers, self._job.scratch) for number in range(len(servers))]
         self._loaded.append(ClusterMachines(holdings, cpus, self._draft.url))
         return self._loaded[-1]
 
@@ -103,22 +97,16 @@ class ClusterWorkers:
         trainer = trainer_bundle(settings)
         free = free_cpus_after([trainer] * settings.trainers) or {}
         spare = np.array([free.get(node.id, 0) for node in self._nodes])
-        wanted = settings.samplers or min(
-            settings.trainers * (SAMPLERS_PER_GPU if trainer["GPU"] else 1), spare.sum()
-        )
+        wanted = settings.samplers or min(settings.trainers * (SAMPLERS_PER_GPU if trainer["GPU"] else 1), spare.sum())
         hosts, candidates = [], homes or list(range(len(self._nodes)))
         for number in range(max(wanted, len(homes), 1)):
-            hosts.append(
-                homes[number] if number < len(homes) else max(candidates, key=lambda host: spare[host])
-            )
+            hosts.append(homes[number] if number < len(homes) else max(candidates, key=lambda host: spare[host]))
             spare[hosts[-1]] -= 1
         groups: dict[int, list[Any]] = {}
         for host in hosts:
             # One that its machine has no CPU for shares one, where waiting could mean waiting for ever.
             cpus = int(spare[host] >= 0)
-            options = self._start(
-                SamplerActor, self._nodes[host], num_cpus=cpus, max_restarts=-1, max_task_retries=3
-            )
+            options = self._start(SamplerActor, self._nodes[host], num_cpus=cpus, max_restarts=-1, max_task_retries=3)
             holdings = [machines.holdings[host] for machines in self._loaded]
             ray.get(holdings[0].servers[host].keep_for_samplers.remote(holdings, recipe, scaling))
             actor = options.remote(self._server_name(0, host))
@@ -141,6 +129,4 @@ class ClusterWorkers:
     def _require_shared(self, servers: Sequence[Any], urls: Sequence[str]) -> None:
         for url in urls:
             if storage.is_local(url) and not all(ray.get([server.sees.remote(url) for server in servers])):
-                raise UserError(
-                    f"some machines of the cluster cannot see {url}; use object storage or a shared disk"
-                )
+                raise UserError(f"some machines of the cluster cannot see {url}; use object storage or a shared disk")

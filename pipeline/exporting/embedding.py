@@ -30,25 +30,24 @@ def embedded(machines: Machines, model: Model, name: str) -> Iterator[BlockWork]
         inputs = partial(_from_subgraphs, model)
     else:
         ensure_features(machines)
-        steps += [Then(*pair) for pair in zip(encoder.layers, encoder.activations, strict=True)]
-    steps += [_Averaging(recipe.hidden, is_first=number == 0) for number in range(recipe.smoothing)]
+        steps += [Then(*pair) for pair in encoder.stages()]
+    steps += [_Averaging(recipe.hidden)] * recipe.smoothing
     with propagated(machines, name, inputs, steps) as work:
         yield partial(_with_own_features, model, work) if model.own_share or recipe.smoothing else work
 
 
 @dataclass(frozen=True)
 class _Averaging:
-    """The mean over a node and its neighbours. The first pass works on directions, and keeps the input too."""
+    """A node's direction, plus that of the mean over it and its neighbours."""
 
     message_width: int
-    is_first: bool
 
     def send(self, x: Tensor, degrees: Tensor) -> Tensor:
-        return functional.normalize(x, dim=1) if self.is_first else x
+        return functional.normalize(x, dim=1)
 
     def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
-        mean = torch.from_numpy(sum_neighbors(around, self.message_width)).add_(own).div_(degrees + 1)
-        return mean.add_(own) if self.is_first else mean
+        total = torch.from_numpy(sum_neighbors(around, self.message_width)).add_(own)
+        return functional.normalize(total, dim=1).add_(own)
 
 
 def _with_own_features(model: Model, work: BlockWork, graph: Graph, start: int, stop: int) -> Tensor:

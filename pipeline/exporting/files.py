@@ -62,8 +62,6 @@ def _write_chunk(
         for vectors in in_blocks(work, width, graph, chunk):
             if not np.isfinite(vectors).all():
                 bad = ids[first + int(np.argmin(np.isfinite(vectors).all(axis=1)))]
-                raise UserError(
-                    f"the vector of node {bad} is not finite; its features may dwarf those trained on"
-                )
+                raise UserError(f"the vector of node {bad} is not finite; its features may dwarf those trained on")
             writer.write_table(table(first, vectors))
             first += len(vectors)

@@ -65,9 +65,7 @@ class Smoothing:
 
 
 @contextmanager
-def propagated(
-    machines: Machines, name: str, inputs: BlockWork, steps: Sequence[Step]
-) -> Iterator[BlockWork]:
+def propagated(machines: Machines, name: str, inputs: BlockWork, steps: Sequence[Step]) -> Iterator[BlockWork]:
     """Gives the work that computes the last step's outputs. `name` must identify the inputs and steps."""
     columns = [f"{name}-{number}" for number in range(len(steps))]
     works = [inputs] + [partial(_receive, step, column) for step, column in zip(steps, columns, strict=True)]

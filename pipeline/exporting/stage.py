@@ -33,9 +33,7 @@ def export(**settings: Any) -> Version:
             with embedded(machines, model, draft.fingerprint) as vectors:
                 files = write_rows(machines, vectors, width, embedding_column, draft, job.scratch)
             sources = {"graph": redact(shards.version.url), "model": redact(model_version.url)}
-            return Contents(
-                files, {"counts": {"nodes": shards.num_nodes, "width": width}, "sources": sources}
-            )
+            return Contents(files, {"counts": {"nodes": shards.num_nodes, "width": width}, "sources": sources})
 
         return with_workers(job, machine_settings, draft, work)
 

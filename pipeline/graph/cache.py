@@ -44,9 +44,9 @@ class ShardCache(Mapping[str, np.ndarray]):
                 if other.is_dir() and other != self.folder:
                     _remove_if_unused(other)
         self._decode_node_index()
-        self.add("neighbors", np.int32, None, lambda chunk: [self.values(chunk, "edges", "neighbors")])
+        self.add("neighbors", np.int32, None, lambda chunk: [self.flattened(chunk, "edges", "neighbors")])
         if width := shards.feature_width:
-            self.add("features", np.float32, width, lambda chunk: [self.values(chunk, "nodes", "features")])
+            self.add("features", np.float32, width, lambda chunk: [self.flattened(chunk, "nodes", "features")])
 
     def __del__(self) -> None:
         with suppress(AttributeError):
@@ -58,9 +58,7 @@ class ShardCache(Mapping[str, np.ndarray]):
                 column = np.load(self._path(name), mmap_mode="r")
             except FileNotFoundError:
                 raise KeyError(name) from None
-            with suppress(
-                AttributeError, OSError
-            ):  # Large pages, where there are any, speed up random reads.
+            with suppress(AttributeError, OSError):  # Large pages, where there are any, speed up random reads.
                 column.base.madvise(mmap.MADV_HUGEPAGE)
             self._mapped[name] = np.asarray(column)
         return self._mapped[name]
@@ -71,7 +69,7 @@ class ShardCache(Mapping[str, np.ndarray]):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
-    def values(self, chunk: Chunk, table: Table, column: str) -> np.ndarray:
+    def flattened(self, chunk: Chunk, table: Table, column: str) -> np.ndarray:
         """A list column of one chunk, flattened."""
         return self.shards.read(chunk, table, [column])[column].combine_chunks().flatten().to_numpy()
 

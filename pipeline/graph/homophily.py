@@ -22,9 +22,7 @@ def own_share(graphs: Sequence[Machines], scaling: FeatureScaling) -> float:
     one and two hops apart give that factor and the signal's strength. Neighbours count for more the slower it
     fades and the noisier a single node is.
     """
-    one_hop, two_hops = np.mean(
-        [machines.run(partial(_correlations, scaling)) for machines in graphs], axis=0
-    )
+    one_hop, two_hops = np.mean([machines.run(partial(_correlations, scaling)) for machines in graphs], axis=0)
     persistence = np.clip(one_hop * two_hops / (one_hop**2 + _NOISE**2), 0, 1)
     lost = (max(one_hop, 0) + _NOISE) * (1 - persistence**2)
     return float(lost / (lost + persistence**3))
@@ -46,8 +44,6 @@ def _correlations(scaling: FeatureScaling, graph: Graph) -> np.ndarray:
 def _mean_product(graph: Graph, scaling: FeatureScaling, first: np.ndarray, second: np.ndarray) -> float:
     total, block = 0.0, max(_BLOCK_VALUES // len(scaling.scale), 1)
     for at in range(0, len(first), block):
-        left, right = (
-            scaling.apply(*graph.locate("features", nodes[at : at + block])) for nodes in (first, second)
-        )
+        left, right = (scaling.apply(*graph.locate("features", nodes[at : at + block])) for nodes in (first, second))
         total += np.einsum("nf,nf->n", left, right).sum(dtype=float)
     return total / max(len(first), 1)

@@ -14,13 +14,11 @@ def add_mass(cache: ShardCache, settings: SamplerSettings) -> None:
     def mass(chunk: Chunk) -> np.ndarray:
         offsets = indptr[chunk.start : chunk.stop + 1]
         if settings.sampler == "weight" or settings.min_edge_weight:
-            edge_weights = cache.values(chunk, "edges", "weights")
+            edge_weights = cache.flattened(chunk, "edges", "weights")
         if settings.sampler == "weight":
             weights = edge_weights.copy()
         elif settings.sampler == "degree":
-            weights = degree_weights(
-                indptr, cache["neighbors"][offsets[0] : offsets[-1]], settings.degree_power
-            )
+            weights = degree_weights(indptr, cache["neighbors"][offsets[0] : offsets[-1]], settings.degree_power)
         else:
             weights = np.ones(chunk.num_slots, np.float32)
         if settings.min_edge_weight:

@@ -34,9 +34,7 @@ def part_bytes(shards: Shards) -> np.ndarray:
     """Each part's decoded size: its features, and a neighbour and a sampling mass for each end of an edge."""
     sizes = np.zeros(shards.num_parts, np.int64)
     for chunk in shards.chunks:
-        sizes[chunk.part] += 8 * chunk.num_slots + 4 * (chunk.stop - chunk.start) * max(
-            shards.feature_width, 1
-        )
+        sizes[chunk.part] += 8 * chunk.num_slots + 4 * (chunk.stop - chunk.start) * max(shards.feature_width, 1)
     return sizes
 
 
@@ -50,7 +48,7 @@ def place(sizes: np.ndarray, capacities: np.ndarray, strict: bool) -> Placement:
     home = np.zeros(len(sizes), np.int64)
     holds = np.zeros((len(room), len(sizes)), bool)
     for part in np.argsort(-sizes, kind="stable"):
-        home[part] = machine = np.argmin((used + sizes[part]) / room)
+        home[part] = machine = int(np.argmin((used + sizes[part]) / room))
         holds[machine, part] = True
         used[machine] += sizes[part]
     if strict and (used > room).any():

@@ -20,8 +20,9 @@ from pipeline.graph.view import Graph
 from pipeline.sampling.draws import subkey
 
 STRUCTURAL_WIDTH = 64
-_ROUNDS = 3
-_DEGREE = 8
+_ROUNDS = 2
+_DEGREE = 12
+_WHITENING_POWER = -0.2  # Full whitening, -0.5, would drown the strong directions in weak ones.
 _DAMPED_UP_TO = 0.3  # Eigenvalues above this share of the largest are amplified.
 
 # Columns hold each row divided by the root of its regularised degree, which makes a product a plain sum.
@@ -49,7 +50,7 @@ def add_structural_features(machines: Machines) -> None:
                 machines.drop(before)
         machines.drop(terms[-2])
         values, vectors = np.linalg.eigh(sum(machines.map(partial(_gram, terms[-1]))))
-        whitening = ((vectors * (values.clip(0) / values[-1] + 1e-6) ** -0.25) @ vectors.T).astype(np.float32)
+        whitening = ((vectors * (values.clip(0) / values[-1] + 1e-6) ** _WHITENING_POWER) @ vectors.T).astype(np.float32)
         if round + 1 < _ROUNDS:
             compute(f"structure-{round + 1}-0", partial(_whitened, terms[-1], whitening, mean_degree))
         else:
@@ -115,9 +116,7 @@ def _whitened(
 ) -> np.ndarray:
     """As the next round's first column, or without `mean_degree` as the features."""
     rows = _unit(graph.columns[column][start:stop]) @ whitening
-    return (
-        _unit(rows) if mean_degree is None else rows / np.sqrt(_regularised(graph, start, stop, mean_degree))
-    )
+    return _unit(rows) if mean_degree is None else rows / np.sqrt(_regularised(graph, start, stop, mean_degree))
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:

@@ -74,9 +74,7 @@ class Graph:
     def neighborhood(self, column: str, start: int, stop: int) -> Neighborhood:
         """For indices `start` to `stop`, which this machine must hold."""
         offsets = self.indptr[start : stop + 1]
-        return Neighborhood(
-            offsets - offsets[0], self.neighbors[offsets[0] : offsets[-1]], self.columns[column]
-        )
+        return Neighborhood(offsets - offsets[0], self.neighbors[offsets[0] : offsets[-1]], self.columns[column])
 
     def take_traffic(self) -> Traffic:
         traffic, self.traffic = self.traffic, Traffic()

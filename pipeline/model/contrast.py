@@ -18,9 +18,7 @@ class Contrast(nn.Module):
         super().__init__()
         self.recipe = recipe
         self.encoder = build_encoder(recipe, in_width)
-        self.discriminator = (
-            nn.Linear(recipe.hidden, recipe.hidden, bias=False) if recipe.global_weight else None
-        )
+        self.discriminator = nn.Linear(recipe.hidden, recipe.hidden, bias=False) if recipe.global_weight else None
 
     def forward(self, views: Sequence[ViewTensors], is_real: Tensor) -> tuple[Tensor, Tensor]:
         """The loss, whose mean over ranks is the global batch's, and how far apart the centres are.
@@ -49,9 +47,7 @@ class Contrast(nn.Module):
         shares = usable / usable.sum().clamp(min=1)
         if self.discriminator is not None:
             direction = self.discriminator((shares @ everyone[:, 0, 1]).sigmoid())
-            losses = losses + recipe.global_weight * whole_graph_loss(
-                mine[:, 0, 1], mine[:, -1, 1], direction
-            )
+            losses = losses + recipe.global_weight * whole_graph_loss(mine[:, 0, 1], mine[:, -1, 1], direction)
         directions = functional.normalize(everyone[:, 0, 0].detach(), dim=1)
         spread = shares @ (directions - shares @ directions).norm(dim=1)
         return losses @ shares[own] * ranks.world_size(), spread

@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from pipeline.model.layers import GAT, GCN, SAGE, Layer
 from pipeline.options import EncoderSettings
 
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "leaky": lambda: nn.LeakyReLU(0.5, inplace=True),
+    "leaky": lambda: nn.LeakyReLU(0.1, inplace=True),
     "prelu": nn.PReLU,
     "relu": lambda: nn.ReLU(inplace=True),
 }
@@ -23,17 +24,19 @@ class LayeredEncoder(nn.Module):
     def __init__(self, settings: EncoderSettings, in_width: int) -> None:
         super().__init__()
         depth, hidden = settings.layers or 1, settings.hidden
-        self.layers = nn.ModuleList(
-            _layer(settings, hidden if number else in_width) for number in range(depth)
-        )
+        self.layers = nn.ModuleList(_layer(settings, hidden if number else in_width) for number in range(depth))
         self.activations = nn.ModuleList(_ACTIVATIONS[settings.activation]() for _ in range(depth))
         self._ends_linear = not settings.final_activation
         if self._ends_linear:
             self.activations[-1] = nn.Identity()
 
+    def stages(self) -> list[tuple[Layer, nn.Module]]:
+        """Each layer and its activation."""
+        return [(cast(Layer, layer), then) for layer, then in zip(self.layers, self.activations, strict=True)]
+
     def forward(self, x: Slots, adjacency: Tensor, readout: Tensor) -> Tensor:
         """[B, R, H]: `readout` times the last layer's output."""
-        *inner, (last, last_activation) = zip(self.layers, self.activations, strict=True)
+        *inner, (last, last_activation) = self.stages()
         for layer, activation in inner:
             x = activation(layer(x, adjacency))
         if self._ends_linear:
@@ -49,17 +52,13 @@ class CustomEncoder(nn.Module):
         try:
             module_class = pkgutil.resolve_name(settings.encoder)
         except (ImportError, AttributeError) as error:
-            raise UserError(
-                f"cannot import --encoder {settings.encoder}: {error}; check PYTHONPATH"
-            ) from None
+            raise UserError(f"cannot import --encoder {settings.encoder}: {error}; check PYTHONPATH") from None
         self.module, self._hidden = module_class(in_width, settings.hidden), settings.hidden
 
     def forward(self, x: Tensor, adjacency: Tensor, readout: Tensor) -> Tensor:
         output = self.module(x, adjacency.float())
         if output.shape != (expected := (*x.shape[:2], self._hidden)):
-            raise UserError(
-                f"the encoder returned the shape {tuple(output.shape)}, where {expected} is needed"
-            )
+            raise UserError(f"the encoder returned the shape {tuple(output.shape)}, where {expected} is needed")
         return readout @ output
 
 

@@ -62,9 +62,7 @@ def project(x: Slots, weight: Tensor) -> Tensor:
     """[B, K, H]: every slot's features times `weight`."""
     if isinstance(x, Tensor):
         return x @ weight
-    projected = (
-        x.features @ weight if isinstance(x.features, Tensor) else _SparseProduct.apply(weight, x.features)
-    )
+    projected = x.features @ weight if isinstance(x.features, Tensor) else _SparseProduct.apply(weight, x.features)
     return projected.index_select(0, x.rows.flatten()).unflatten(0, x.rows.shape)
 
 

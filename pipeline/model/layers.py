@@ -124,9 +124,7 @@ class GAT(Layer):
 
 def _mix(operator: Tensor, x: Slots, weight: Tensor) -> Tensor:
     """operator @ x @ weight, in the cheaper order."""
-    if isinstance(x, Tensor) and (
-        operator.shape[1] < operator.shape[2] or weight.shape[0] <= weight.shape[1]
-    ):
+    if isinstance(x, Tensor) and (operator.shape[1] < operator.shape[2] or weight.shape[0] <= weight.shape[1]):
         return (operator @ x) @ weight
     return operator @ project(x, weight)
 

@@ -43,6 +43,4 @@ class _GatherRows(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:
-        return sum_over_ranks(gradient.clone(memory_format=torch.contiguous_format)).chunk(world_size())[
-            rank()
-        ]
+        return sum_over_ranks(gradient.clone(memory_format=torch.contiguous_format)).chunk(world_size())[rank()]

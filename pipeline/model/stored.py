@@ -28,14 +28,10 @@ class Model:
     @classmethod
     def load(cls, version: Version, shards: Shards, trusted_encoder: str | None = None) -> "Model":
         """The model, for use on `shards`."""
-        require_same_features(
-            shards, version.counts["features"], version.manifest["feature_names"], "the model"
-        )
+        require_same_features(shards, version.counts["features"], version.manifest["feature_names"], "the model")
         recipe = Recipe.parse(version.manifest["settings"])
         if recipe.is_custom and recipe.encoder != trusted_encoder:
-            raise UserError(
-                f"this model needs code of its own; if you trust it, add --encoder {recipe.encoder}"
-            )
+            raise UserError(f"this model needs code of its own; if you trust it, add --encoder {recipe.encoder}")
         stored = safetensors.numpy.load(version.read(SCALING))
         scaling = FeatureScaling(**stored, is_sparse=version.manifest["sparse_features"])
         with torch.random.fork_rng([]):

@@ -51,14 +51,12 @@ _SUFFIXES = ((1e9, "B"), (1e6, "M"), (1e3, "k"))
 def _ticks(low: float, high: float) -> np.ndarray:
     """Round numbers that span `low` to `high`."""
     span = (high - low) or 1
-    step = next(
-        step for step in 10 ** np.floor(np.log10(span / 5)) * np.array([1, 2, 5, 10]) if span / step <= 5
-    )
+    step = next(step for step in 10 ** np.floor(np.log10(span / 5)) * np.array([1, 2, 5, 10]) if span / step <= 5)
     return np.arange(np.floor(low / step), np.ceil((low + span) / step) + 1) * step
 
 
 def _place(values: Sequence[float] | np.ndarray, ticks: np.ndarray, start: float, end: float) -> list[float]:
-    return np.interp(values, ticks[[0, -1]], [start, end]).round(1).tolist()
+    return np.interp(np.asarray(values, float), ticks[[0, -1]], [start, end]).round(1).tolist()
 
 
 def _labelled(ticks: np.ndarray, start: float, end: float) -> list[tuple[float, str]]:

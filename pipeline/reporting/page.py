@@ -63,9 +63,7 @@ def _with_sources(outputs: dict[str, Version]) -> dict[str, Version]:
 
 def _describe_graph(page: dict[str, Any], shards: Shards) -> None:
     manifest, parts = shards.version.manifest, [str(part) for part in range(shards.num_parts)]
-    page["facts"] += [
-        (f"{shards.version.counts[name]:,}", name) for name in ("nodes", "edges", "features", "parts")
-    ]
+    page["facts"] += [(f"{shards.version.counts[name]:,}", name) for name in ("nodes", "edges", "features", "parts")]
     page["facts"] += [
         (f"{manifest['cut']:.1%}", "of edges cut"),
         (f"{manifest['balance']['nodes']:.3f}", "largest part / mean"),
@@ -110,9 +108,7 @@ def _map(embeddings: Version, settings: LabelSettings | None) -> dict[str, Any]:
         return {}
     layout = TSNE(perplexity=min(30, len(table) // 3), max_iter=500, random_state=0)
     positions = (15 + minmax_scale(layout.fit_transform(normalize(as_matrix(table)))) * [870, 490]).round(1)
-    colours = {
-        label: number for number, (label, _) in enumerate(Counter(label_of.values()).most_common(_COLOURS))
-    }
+    colours = {label: number for number, (label, _) in enumerate(Counter(label_of.values()).most_common(_COLOURS))}
     points = [
         {
             "x": x,

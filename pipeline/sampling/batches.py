@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +15,7 @@ from pipeline.sampling.scaling import FeatureScaling
 from pipeline.sampling.slots import number_distinct
 from pipeline.sampling.subgraphs import dense_adjacency
 
-Features = np.ndarray | sparse.csr_array
+Features: TypeAlias = np.ndarray | sparse.csr_array
 
 
 @dataclass(frozen=True)

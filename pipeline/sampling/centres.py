@@ -33,7 +33,7 @@ def shuffled(size: int, key: np.uint64, start: int, stop: int) -> np.ndarray:
     mask = (1 << bits) - 1
     values = np.empty(stop - start, np.int64)
     for position in range(start, stop):
-        value = position
+        value = np.int64(position)
         while True:
             left, right = value >> bits, value & mask
             for turn in range(6):

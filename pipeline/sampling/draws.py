@@ -174,9 +174,7 @@ def draw_weighted(
                 half = width >> 1
                 for j in range(count):
                     at = np.uint64(first + j)
-                    slots[at] += half & -np.int64(
-                        mass[np.uint64(slots[at] + half - 1)] <= targets[np.uint64(j)]
-                    )
+                    slots[at] += half & -np.int64(mass[np.uint64(slots[at] + half - 1)] <= targets[np.uint64(j)])
                 width -= half
             used = count
             for j in range(first + 1, first + count):

@@ -17,9 +17,7 @@ _SIMILARITY_POOL = 4096
 
 
 class Sampler:
-    def __init__(
-        self, graph: Graph, settings: SamplerSettings, scaling: FeatureScaling | None = None
-    ) -> None:
+    def __init__(self, graph: Graph, settings: SamplerSettings, scaling: FeatureScaling | None = None) -> None:
         """`scaling` is needed only to find nodes with similar features."""
         self.graph, self.settings, self._scaling = graph, settings, scaling
         self._draw = partial(graph.draw, settings.mass_column)
@@ -29,9 +27,7 @@ class Sampler:
         settings = self.settings
         subgraphs = Subgraphs.around(centres, settings.slots, self._edge_slots)
         if settings.sampler == "ppr":
-            fill_by_pagerank(
-                self.graph.indptr, self._draw, subgraphs, keys, settings.restart, settings.tolerance
-            )
+            fill_by_pagerank(self.graph.indptr, self._draw, subgraphs, keys, settings.restart, settings.tolerance)
         elif settings.sampler == "walk":
             self._walk(subgraphs, keys)
         else:
@@ -56,9 +52,7 @@ class Sampler:
     def _edge_slots(self) -> int:
         settings = self.settings
         rounds = _WALK_STEPS if settings.sampler == "walk" else settings.hops
-        most = settings.slots * (
-            rounds + settings.min_nodes + (settings.slots // 2 if self._is_induced else 0)
-        )
+        most = settings.slots * (rounds + settings.min_nodes + (settings.slots // 2 if self._is_induced else 0))
         return min(most, settings.max_edges or most)
 
     def _fanouts(self, centres: np.ndarray) -> np.ndarray:
@@ -95,9 +89,7 @@ class Sampler:
         settings = self.settings
         walkers = np.zeros((len(keys), -(-settings.slots // 4)), np.int32)
         for step in range(_WALK_STEPS):
-            requests = plan_steps(
-                self.graph.indptr, subgraphs, walkers, keys, step, settings.restart, settings.hops
-            )
+            requests = plan_steps(self.graph.indptr, subgraphs, walkers, keys, step, settings.restart, settings.hops)
             picks = self._draw(requests.nodes, requests.keys, requests.counts)
             walkers = attach(subgraphs, requests, picks, settings.slots).reshape(walkers.shape)
 

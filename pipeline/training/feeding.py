@@ -136,7 +136,5 @@ def _compressed(matrix: sparse.csr_array | sparse.csc_array) -> SparseRows:
 @torch.no_grad()
 def encode_centres(encoder: nn.Module, feeder: Feeder, centres: np.ndarray, batch_size: int) -> Tensor:
     """The vectors of the nodes with ranks `centres`, each from one sampled subgraph."""
-    requests = (
-        BatchRequest(0, centres[at : at + batch_size], None) for at in range(0, len(centres), batch_size)
-    )
+    requests = (BatchRequest(0, centres[at : at + batch_size], None) for at in range(0, len(centres), batch_size))
     return torch.cat([centre_vectors(encoder, fed.views[0]).clone() for fed in feeder.stream(requests)])

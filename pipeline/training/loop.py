@@ -151,9 +151,7 @@ class Trainer:
     def _measure(self, losses: list[float]) -> Row:
         step, now = self.state.step, time.monotonic()
         seconds = now - self._reviewed_at
-        totals = torch.tensor(
-            [self._waited, *astuple(self._traffic)], dtype=torch.float64, device=self._device
-        )
+        totals = torch.tensor([self._waited, *astuple(self._traffic)], dtype=torch.float64, device=self._device)
         waited, rows, remote_rows, remote_bytes = ranks.sum_over_ranks(totals).tolist()
         self._outcomes, self._waited, self._traffic, self._reviewed_at = [], 0.0, Traffic(), now
         row = {
@@ -175,9 +173,7 @@ class Trainer:
 
         assert self.job.probe is not None
         centres, classes = self.job.probe
-        vectors = encode_centres(
-            self._model.eval().encoder, self._feeder, centres, self.job.recipe.batch_size
-        )
+        vectors = encode_centres(self._model.eval().encoder, self._feeder, centres, self.job.recipe.batch_size)
         self._model.train()
         return cross_validated_accuracy(vectors.cpu().numpy(), classes)
 
@@ -203,9 +199,7 @@ class Trainer:
     def _stage_result(self) -> dict:
         state = self.state
         weights = state.best_weights or cpu_copy(state.steadying.result())
-        require_finite(
-            [float(value.float().abs().sum()) for value in weights.values()], state.step, self.job.recipe
-        )
+        require_finite([float(value.float().abs().sum()) for value in weights.values()], state.step, self.job.recipe)
         contents = {WEIGHTS: safetensors.torch.save(weights), **metric_files(state.history)}
         files = [self.job.draft.stage(path, content) for path, content in contents.items()]
         return {
@@ -215,9 +209,7 @@ class Trainer:
         }
 
 
-def train_rank(
-    job: TrainingJob, source: BatchSource, device: torch.device, report: Report, threads: int
-) -> None:
+def train_rank(job: TrainingJob, source: BatchSource, device: torch.device, report: Report, threads: int) -> None:
     _reuse_freed_memory()
     with torch_threads(threads), torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(job.recipe.seed)

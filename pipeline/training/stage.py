@@ -35,9 +35,7 @@ def train(**settings: Any) -> Version:
 
         identity["labels"] = labels_fingerprint(labels)
     build = partial(_build, graphs, recipe, labels, job, workers)
-    return publish(
-        job.out, "model", settings=recipe.model_dump(), inputs=identity, build=build, keep=job.keep
-    )
+    return publish(job.out, "model", settings=recipe.model_dump(), inputs=identity, build=build, keep=job.keep)
 
 
 def stopping_labels(settings: Mapping[str, Any], recipe: Recipe) -> LabelSettings | None:
@@ -89,13 +87,9 @@ def _build(
         sample = features.sample_features(loaded)
         scaling = FeatureScaling.learn(sample)
         if not draft.is_done("trained"):
-            directions = (
-                principal_directions(sample, scaling, recipe.hidden) if recipe.init == "spectral" else None
-            )
+            directions = principal_directions(sample, scaling, recipe.hidden) if recipe.init == "spectral" else None
             with progress(training.num_steps) as report:
-                workers.train(
-                    replace(training, directions=directions), workers.batches(recipe, scaling), report
-                )
+                workers.train(replace(training, directions=directions), workers.batches(recipe, scaling), report)
         result = draft.result("trained")
         details = {
             "counts": {"steps": result["steps"], "features": first.feature_width, "width": recipe.hidden},

@@ -27,12 +27,8 @@ class TrainerState:
         tensors = {"progress": torch.frombuffer(bytearray(json.dumps(progress).encode()), dtype=torch.uint8)}
         groups = {"model": self.model.state_dict(), "best": self.best_weights}
         groups |= {"first": self.steadying.first, "average": self.steadying.average}
-        groups |= {
-            f"optimizer{index}": state for index, state in self.optimizer.state_dict()["state"].items()
-        }
-        tensors |= {
-            f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()
-        }
+        groups |= {f"optimizer{index}": state for index, state in self.optimizer.state_dict()["state"].items()}
+        tensors |= {f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()}
         return safetensors.torch.save(cpu_copy(tensors))
 
     def restore(self, data: bytes) -> None:

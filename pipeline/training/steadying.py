@@ -17,8 +17,8 @@ def principal_directions(rows: np.ndarray, scaling: FeatureScaling, count: int) 
     matrix = torch.from_numpy(scaling.apply(rows[:: -(-len(rows) // _BASIS_ROWS)]))
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
-        _, values, directions = torch.svd_lowrank(matrix, min(2 * count, *matrix.shape))
-    return (directions * values.sqrt())[:, :count].numpy()
+        _, values, directions = torch.svd_lowrank(matrix, min(count, *matrix.shape))
+    return (directions * values.sqrt()).numpy()
 
 
 @torch.no_grad()
@@ -26,7 +26,7 @@ def start_from(encoder: nn.Module, directions: np.ndarray) -> None:
     """Begin as a rotation of `directions`, where random weights would first scramble them."""
     if not isinstance(encoder, LayeredEncoder):
         return
-    for number, layer in enumerate(encoder.layers):
+    for number, (layer, _) in enumerate(encoder.stages()):
         basis = torch.tensor(directions) if number == 0 else torch.eye(len(layer.bias))
         weight = basis @ nn.init.orthogonal_(torch.empty(basis.shape[1], len(layer.bias)))
         weight *= _WEIGHT_SPREAD / weight.square().mean().sqrt().clamp(min=1e-12)
@@ -42,9 +42,7 @@ class Steadying:
         self._recipe, self._encoder = recipe, encoder
         self._live = {name: value.detach() for name, value in encoder.named_parameters()}
         self.first = {name: value.clone() for name, value in self._live.items()} if recipe.pull else {}
-        self.average = (
-            {name: value.clone() for name, value in self._live.items()} if recipe.average_steps > 1 else {}
-        )
+        self.average = {name: value.clone() for name, value in self._live.items()} if recipe.average_steps > 1 else {}
 
     def update(self, step: int) -> None:
         for name, first in self.first.items():

@@ -25,6 +25,7 @@ from partition.workspace import Workspace
 _RUNS = "edge-runs"
 _SUM, _MEAN, _MAX = range(3)
 _MIN_BLOCK_BYTES = 16 << 20
+_DROPPED = ("edge_rows_without_id", "edge_rows_not_in_table", "self_loops")
 
 
 class Block(NamedTuple):
@@ -58,7 +59,7 @@ def _build(job: Job) -> dict[str, Any]:
     table_counts = numbering.table_ids(job)
     ids_name, results = _number_and_spill(job)
     ids = numbering.load_ids(job, ids_name)
-    counts = {name: sum(result["counts"].get(name, 0) for result in results) for name in _ROW_COUNTS}
+    counts = {name: sum(result["counts"].get(name, 0) for result in results) for name in ("edge_rows", *_DROPPED)}
     runs = Runs([run for result in results for run in result["runs"]], int(job.graph.weighted))
     if not runs.num_bytes:
         if unlisted := [result["unlisted"] for result in results if result["unlisted"] is not None]:
@@ -81,7 +82,7 @@ def _build(job: Job) -> dict[str, Any]:
         degrees = [job.workspace.read(block.file("degree"), np.int32) for block in blocks]
         job.workspace.write("degree", np.concatenate(degrees))
 
-    num_kept = counts["edge_rows"] - sum(counts[name] for name in _ROW_COUNTS[1:])
+    num_kept = counts["edge_rows"] - sum(counts[name] for name in _DROPPED)
     counts = {
         "nodes": len(ids),
         "edges": num_edges,
@@ -91,9 +92,6 @@ def _build(job: Job) -> dict[str, Any]:
         "node_rows_without_id": table_counts["node_rows_without_id"],
     }
     return {"ids": ids_name, "blocks": blocks, "counts": counts}
-
-
-_ROW_COUNTS = ("edge_rows", "edge_rows_without_id", "edge_rows_not_in_table", "self_loops")
 
 
 def _number_and_spill(job: Job) -> tuple[str, list[dict[str, Any]]]:
@@ -117,8 +115,6 @@ def _number_and_spill(job: Job) -> tuple[str, list[dict[str, Any]]]:
 
 def _spill_all(job: Job, ids_name: str) -> list[dict[str, Any]]:
     ids = numbering.load_ids(job, ids_name)
-    if job.settings.parts and job.settings.parts > len(ids) > 0 and ids_name == numbering.ALL_IDS:
-        raise too_many_parts(job.settings.parts, len(ids))
     with job.timed("edges"):
         id_map = job.workers.share(IdMap.build(ids))
         folder = f"{_RUNS}/{ids_name}"
@@ -126,10 +122,6 @@ def _spill_all(job: Job, ids_name: str) -> list[dict[str, Any]]:
         common = (job.workspace, folder, id_map, drop, job.graph.weighted, job.budget.buffer_bytes)
         steps = ((f"{folder}/{name}", (group, *common)) for name, group in in_groups(job.graph.edges).items())
         return job.map_once(job.workspace, _spill, steps)
-
-
-def too_many_parts(num_parts: int, num_nodes: int) -> UserError:
-    return UserError(f"cannot split {num_nodes:,} nodes into {num_parts:,} parts; lower --parts")
 
 
 def _spill(
@@ -175,9 +167,7 @@ def _merge(workspace: Workspace, block: Block, wanted: KeyRange, rule: int) -> i
     if wanted.width:
         weights = _merge_weights(keys, values.reshape(-1), rule)
         if not np.isfinite(weights).all():
-            raise UserError(
-                "the weights of a repeated edge add up to more than float32 holds; scale them down"
-            )
+            raise UserError("the weights of a repeated edge add up to more than float32 holds; scale them down")
         workspace.write(block.file("weights"), weights)
     return len(neighbors)
 

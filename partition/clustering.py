@@ -7,18 +7,20 @@ otherwise the labels from before the wave. One thread then grants the proposals 
 import numpy as np
 from numba import njit
 
-from partition.csr import LOOKAHEAD, Csr, Graph, edge_weight, even_spans, neighbor_at
+from partition.csr import LOOKAHEAD, Csr, Graph, edge_weight, even_spans
 from partition.intrinsics import mix64, prefetch
 
-MAX_ROUNDS = 4
+MAX_ROUNDS = 3
 _SETTLED_SHARE = 0.02
 _SPANS_PER_WAVE = 8
 _MIN_WAVES = 16
 _MIN_SLOTS_PER_SPAN = 1 << 14
 _MAX_SLOTS_PER_SPAN = 1 << 21
 # A hub's vote is clear from a sample of its neighbours. Weighted rows need more, to find the heavy edges.
-_MAX_VOTES = 64
+_MAX_VOTES = 32
 _MAX_WEIGHTED_VOTES = 4096
+_MAX_CHOICES = 8
+_NODE_LOOKAHEAD = 4
 
 
 def find_clusters(graph: Graph, max_weight: int, seed: int) -> tuple[np.ndarray, int]:
@@ -26,22 +28,16 @@ def find_clusters(graph: Graph, max_weight: int, seed: int) -> tuple[np.ndarray,
     labels = np.arange(graph.num_nodes, dtype=np.int32)
     proposals, weights = labels.copy(), graph.csr.node_weights.copy()
     waves = _waves(graph)
+    max_votes = _MAX_WEIGHTED_VOTES if len(graph.csr.edge_weights) else _MAX_VOTES
     for round_number in range(MAX_ROUNDS):
-        num_moved = 0
+        num_moved, salt = 0, seed * MAX_ROUNDS + round_number
         for spans in waves:
-            graph.run(
-                _propose,
-                labels,
-                weights,
-                max_weight,
-                seed * MAX_ROUNDS + round_number,
-                proposals,
-                spans=spans,
-            )
+            graph.run(_propose, labels, weights, max_weight, max_votes, salt, proposals, spans=spans)
             num_moved += _grant(graph.csr, spans[0][0], spans[-1][1], labels, weights, max_weight, proposals)
         if num_moved < _SETTLED_SHARE * graph.num_nodes:
             break
-    _group_leftovers(graph.csr, labels, weights, max_weight, np.count_nonzero(weights) > graph.num_nodes // 2)
+    stalled = int(np.count_nonzero(weights)) > graph.num_nodes // 2
+    _group_leftovers(graph.csr, labels, weights, max_weight, stalled)
     numbers = np.cumsum(weights > 0, dtype=np.int32)
     numbers -= 1
     return numbers[labels], int(numbers[-1]) + 1
@@ -63,44 +59,60 @@ def _propose(
     labels: np.ndarray,
     weights: np.ndarray,
     max_weight: int,
+    max_votes: int,
     seed: int,
     proposals: np.ndarray,
 ) -> None:
     offsets, neighbors, edge_weights, node_weights = csr
-    max_votes = _MAX_WEIGHTED_VOTES if len(edge_weights) else _MAX_VOTES
-    # An open-addressed tally small enough for the fastest cache. A place is free while its score is 0.
-    mask = np.uint64(8 * max_votes - 1)
-    candidates, scores = np.zeros(8 * max_votes, np.int32), np.zeros(8 * max_votes, np.int64)
-    used = np.empty(max_votes + 1, np.uint32)
+    # An open-addressed tally that stays in cache. A place is free while its score is 0.
+    size = 1024 if max_votes <= _MAX_VOTES else 8 * _MAX_WEIGHTED_VOTES
+    mask = np.uint64(size - 1)
+    candidates, scores = np.zeros(size, np.int32), np.zeros(size, np.int64)
+    used, ballot = np.empty(max_votes + 1, np.uint32), np.empty(max_votes, np.int64)
     for node in range(start, stop):
-        first, last = offsets[node], offsets[node + 1]
-        salt = mix64((seed << 32) + node)
-        if last - first > max_votes:
-            first += np.int64(salt % np.uint64(last - first - max_votes + 1))
-            last = first + max_votes
-        num_used = 0
+        first, last = _voters(offsets, min(node + _NODE_LOOKAHEAD, stop - 1), max_votes, seed)
         for slot in range(first, last):
-            neighbor = neighbor_at(neighbors, slot, labels)
-            label = proposals[neighbor] if np.uint64(neighbor - start) < node - start else labels[neighbor]
+            prefetch(labels, neighbors[np.uint64(slot)])
+        first, last = _voters(offsets, node, max_votes, seed)
+        num_used = np.uint64(0)
+        for slot in range(first, last):
+            neighbor = np.uint32(neighbors[np.uint64(slot)])
+            is_earlier_in_span = np.uint64(np.int64(neighbor) - start) < np.uint64(node - start)
+            label = proposals[neighbor] if is_earlier_in_span else labels[neighbor]
             place = (np.uint64(label) * np.uint64(0x9E3779B1) >> np.uint64(16)) & mask
             while (scores[place] != 0) & (candidates[place] != label):
                 place = (place + np.uint64(1)) & mask
             used[num_used] = place
-            num_used += scores[place] == 0
+            num_used += np.uint64(scores[place] == 0)
             candidates[place] = label
             scores[place] += edge_weight(edge_weights, slot)
-            prefetch(weights, label)
-        own = best = labels[node]
-        room = max_weight - node_weights[node]
-        best_score = 0
-        for place in used[:num_used]:
-            label = candidates[place]
-            tie_break = np.int64(((np.uint64(label) ^ salt) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(48))
-            score = (scores[place] << 16) | tie_break
+        # An entry of the ballot is a score, random bits that break ties, and a position in `used`.
+        salt, top = mix64((seed << 32) - node), 0
+        for position in range(np.int64(num_used)):
+            place = used[position]
+            tie_break = ((np.uint64(candidates[place]) ^ salt) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(48)
+            ballot[position] = (scores[place] << 32) | (np.int64(tie_break) << 16) | position
             scores[place] = 0
-            if score > best_score and (label == own or weights[label] <= room):
-                best, best_score = label, score
-        proposals[node] = best
+            top = max(top, ballot[position])
+        proposals[node] = labels[node]
+        for _ in range(_MAX_CHOICES):
+            if top == 0:
+                break
+            label = candidates[used[top & 0xFFFF]]
+            if label == labels[node] or weights[label] + node_weights[node] <= max_weight:
+                proposals[node] = label
+                break
+            ballot[top & 0xFFFF] = top = 0
+            for position in range(np.int64(num_used)):
+                top = max(top, ballot[position])
+
+
+@njit(inline="always")
+def _voters(offsets: np.ndarray, node: int, max_votes: int, seed: int) -> tuple[int, int]:
+    """The slots of a node's whole row, or of a random stretch of a long one."""
+    excess = max(0, offsets[node + 1] - offsets[node] - max_votes)
+    skipped = (int(np.int64(mix64((seed << 32) + node) >> np.uint64(33))) * (excess + 1)) >> 31
+    return offsets[node] + skipped, offsets[node + 1] - excess + skipped
 
 
 @njit(nogil=True, cache=True)
@@ -129,9 +141,7 @@ def _grant(
 
 
 @njit(nogil=True, cache=True)
-def _group_leftovers(
-    csr: Csr, labels: np.ndarray, weights: np.ndarray, max_weight: int, stalled: bool
-) -> None:
+def _group_leftovers(csr: Csr, labels: np.ndarray, weights: np.ndarray, max_weight: int, stalled: bool) -> None:
     """Pack isolated nodes together. If `stalled`, do so too for lone nodes that want the same full cluster.
 
     Label propagation alone cannot shrink a star, or a graph of many small components.
@@ -148,9 +158,7 @@ def _group_leftovers(
                 wanted, heaviest = labels[neighbors[slot]], edge_weight(edge_weights, slot)
         group = open_group[wanted]
         # Small groups of isolated nodes are what evens out the parts for free.
-        if group >= 0 and weights[group] + node_weights[node] <= (
-            max_weight // 4 if is_isolated else max_weight
-        ):
+        if group >= 0 and weights[group] + node_weights[node] <= (max_weight // 4 if is_isolated else max_weight):
             weights[labels[node]] = 0
             weights[group] += node_weights[node]
             labels[node] = group

@@ -65,7 +65,8 @@ def _sample_crossing(
         length_before, own = length, clusters[node]
         for slot in range(offsets[node], offsets[node + 1]):
             neighbor = neighbor_at(neighbors, slot, clusters)
-            pair = (min(node, np.int64(neighbor)) << 32) + max(node, np.int64(neighbor)) + (seed << 56)
+            other = int(np.int64(neighbor))
+            pair = (min(node, other) << 32) + max(node, other) + (seed << 56)
             chance = np.int64(mix64(pair) >> np.uint64(64 - _RATE_BITS))
             weight = (edge_weight(edge_weights, slot) * rate + chance) >> _RATE_BITS
             targets[length] = clusters[neighbor]

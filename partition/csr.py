@@ -50,9 +50,7 @@ class Graph:
     def spans(self) -> list[tuple[int, int]]:
         return even_spans(self.csr.offsets)
 
-    def run(
-        self, kernel: Callable[..., T], *arguments: Any, spans: list[tuple[int, int]] | None = None
-    ) -> list[T]:
+    def run(self, kernel: Callable[..., T], *arguments: Any, spans: list[tuple[int, int]] | None = None) -> list[T]:
         """`kernel(csr, start, stop, *arguments)` for each span of nodes, in parallel."""
         spans = spans or self.spans
         apply = self.pool.map if len(spans) > 1 else map
@@ -114,7 +112,5 @@ def _crossing_weight(csr: Csr, start: int, stop: int, part: np.ndarray) -> int:
     total = 0
     for node in range(start, stop):
         for slot in range(offsets[node], offsets[node + 1]):
-            total += edge_weight(edge_weights, slot) * (
-                part[neighbor_at(neighbors, slot, part)] != part[node]
-            )
+            total += edge_weight(edge_weights, slot) * (part[neighbor_at(neighbors, slot, part)] != part[node])
     return total

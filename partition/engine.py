@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from partition import numbering, storage
-from partition.adjacency import Adjacency, build_adjacency, too_many_parts
+from partition.adjacency import Adjacency, build_adjacency
 from partition.budget import num_cores
 from partition.errors import UserError
 from partition.job import Job
@@ -40,12 +40,10 @@ def build_shards(job: Job) -> Contents:
 
     num_parts = job.settings.parts or min(len(ids), -(-int(sizes().sum()) // DEFAULT_PART_BYTES))
     if num_parts > len(ids):
-        raise too_many_parts(num_parts, len(ids))
+        raise UserError(f"cannot split {len(ids):,} nodes into {num_parts:,} parts; lower --parts")
     with job.timed("assign"):
         num_cut = job.workspace.once("assignment", lambda: _assign(job, adjacency, num_parts))
-        layout = lay_out(
-            job.workspace.read("part", np.int32).copy(), num_parts, adjacency.degree, ids, sizes()
-        )
+        layout = lay_out(job.workspace.read("part", np.int32).copy(), num_parts, adjacency.degree, ids, sizes())
     log.info("%s parts, with %.1f%% of edges cut", f"{num_parts:,}", 100 * num_cut / counts["edges"])
 
     files = write_edges(job, adjacency, layout) + write_nodes(job, ids, layout)
@@ -136,13 +134,9 @@ def _log_cleaning(counts: dict[str, int], feature_width: int) -> None:
         "{self_loops:,} self-loops".format_map(counts)
     )
     if counts["nodes_not_in_table"] and feature_width:
-        log.warning(
-            "%s nodes are not in the node table and get zero features", f"{counts['nodes_not_in_table']:,}"
-        )
+        log.warning("%s nodes are not in the node table and get zero features", f"{counts['nodes_not_in_table']:,}")
     if counts["edge_rows_not_in_table"]:
-        log.warning(
-            "dropped %s edge rows with an id not in the node table", f"{counts['edge_rows_not_in_table']:,}"
-        )
+        log.warning("dropped %s edge rows with an id not in the node table", f"{counts['edge_rows_not_in_table']:,}")
     if num_null := counts["edge_rows_without_id"] + counts["node_rows_without_id"]:
         log.warning("dropped %s rows with a null id", f"{num_null:,}")
 

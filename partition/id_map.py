@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba import njit
 
+from partition.inputs.values import as_numpy, from_numpy
 from partition.intrinsics import mix64, prefetch
 from partition.sorted_runs import without_repeats
 
@@ -42,14 +43,14 @@ class IdMap:
         return positions
 
     def absent(self, ids: pa.Array) -> pa.Array:
-        return ids.filter(pa.array(self.positions(ids) == ABSENT))
+        return ids.take(from_numpy(np.flatnonzero(self.positions(ids) == ABSENT)))
 
 
 class IdCollector:
     """The distinct ids of a stream, in memory that grows with their number and not with the stream."""
 
     def __init__(self, id_type: pa.DataType) -> None:
-        self.known = IdMap.build(pa.array([], id_type))
+        self.known = IdMap.build(no_ids(id_type))
         self._pending: list[pa.Array] = []
         self._num_pending = 0
 
@@ -66,24 +67,26 @@ class IdCollector:
         return pa.concat_arrays([self.known.ids, fresh])
 
 
+def no_ids(id_type: pa.DataType) -> pa.Array:
+    return pa.nulls(0, id_type)
+
+
 def in_order(ids: pa.Array) -> pa.Array:
     """Integers by value, strings by their UTF-8 bytes."""
-    return pa.array(np.sort(ids.to_numpy())) if ids.type == pa.int64() else ids.sort()
+    return from_numpy(np.sort(as_numpy(ids))) if ids.type == pa.int64() else ids.sort()
 
 
 def _distinct(ids: pa.Array) -> pa.Array:
-    return pa.array(without_repeats(np.sort(ids.to_numpy()))) if ids.type == pa.int64() else pc.unique(ids)
+    return from_numpy(without_repeats(np.sort(as_numpy(ids)))) if ids.type == pa.int64() else pc.unique(ids)
 
 
 def _keys(ids: pa.Array, salt: int) -> np.ndarray:
-    return _read_only(ids.to_numpy() if ids.type == pa.int64() else _hash_text(*_text_buffers(ids), salt))
+    return _read_only(as_numpy(ids) if ids.type == pa.int64() else _hash_text(*_text_buffers(ids), salt))
 
 
 def _text_buffers(ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     _, offsets, text = ids.buffers()
-    bounds = (
-        np.frombuffer(offsets, np.int64, len(ids) + 1, ids.offset * 8) if len(ids) else np.zeros(1, np.int64)
-    )
+    bounds = np.frombuffer(offsets, np.int64, len(ids) + 1, ids.offset * 8) if len(ids) else np.zeros(1, np.int64)
     return _read_only(bounds), _read_only(np.frombuffer(text or b"", np.uint8))
 
 

@@ -71,6 +71,5 @@ def in_groups(pieces: Sequence[Piece]) -> dict[str, list[Piece]]:
         groups[-1].append(piece)
         num_rows += piece.estimated_rows
     return {
-        f"{number}-{fingerprint([piece.name for piece in group])[:8]}": group
-        for number, group in enumerate(groups)
+        f"{number}-{fingerprint([piece.name for piece in group])[:8]}": group for number, group in enumerate(groups)
     }

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from partition.csr import group_by
+from partition.inputs.values import as_numpy
 from partition.shards import Chunk
 
 CHUNK_BYTES = 64 << 20
@@ -38,7 +39,7 @@ def lay_out(part: np.ndarray, num_parts: int, degree: np.ndarray, ids: pa.Array,
     slot_starts = np.zeros(len(rank) + 1, np.int64)
     np.cumsum(degree, out=slot_starts[1:])
     if ids.type != pa.int64():
-        size = size + pc.binary_length(ids).to_numpy()
+        size = size + as_numpy(pc.binary_length(ids))
     chunks = []
     for number_of_part, (first, last) in enumerate(pairwise(part_starts.tolist())):
         ends = np.cumsum(size[rank[first:last]])

@@ -24,8 +24,8 @@ _MAX_SLOT_BUDGET = 1 << 30  # Sums of edge weights must fit in int32.
 _METIS_SLOTS = 1 << 18
 _MIN_WORK = 20_000_000
 _PASSES = 4
-_SMALL_GRAPH_WORK = 1_000_000
-_MAX_ATTEMPTS = 8
+_SMALL_GRAPH_WORK = 1_500_000
+_MAX_ATTEMPTS = 6
 
 
 def max_part_weight(graph: Graph, num_parts: int) -> int:
@@ -35,7 +35,7 @@ def max_part_weight(graph: Graph, num_parts: int) -> int:
 
 def multilevel_partition(graph: Graph, num_parts: int) -> np.ndarray:
     """int32 [nodes]. A small graph gets several attempts, since they are cheap and vary."""
-    num_attempts = min(_MAX_ATTEMPTS, max(1, _SMALL_GRAPH_WORK // (graph.num_slots + graph.num_nodes) // 4))
+    num_attempts = min(_MAX_ATTEMPTS, max(1, _SMALL_GRAPH_WORK // (graph.num_slots + graph.num_nodes)))
     attempts = [_attempt(graph, num_parts, seed) for seed in range(num_attempts)]
     return min(attempts, key=lambda part: _score(graph, part, num_parts)) if num_attempts > 1 else attempts[0]
 
@@ -80,9 +80,7 @@ def _metis(graph: Graph, num_parts: int, seed: int) -> np.ndarray:
     salt = 64
     while graph.num_slots > max_slots:
         graph = contract(graph, itself, graph.num_nodes, max_slots * 3 // 4, salt := salt + 1)
-    offsets, neighbors, edge_weights, node_weights = (
-        np.asarray(each, pymetis.zero_copy_dtype()) for each in graph.csr
-    )
+    offsets, neighbors, edge_weights, node_weights = (np.asarray(each, pymetis.zero_copy_dtype()) for each in graph.csr)
     with silenced_stdout():
         _, part = pymetis.part_graph(
             num_parts,

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from partition import storage
 from partition.budget import Budget
 from partition.errors import UserError
-from partition.id_map import IdCollector, IdMap, in_order
+from partition.id_map import IdCollector, IdMap, in_order, no_ids
 from partition.inputs.records import EdgePiece, NodePiece
 from partition.job import Job, in_groups
 from partition.shards import MAX_NODES
@@ -24,9 +24,7 @@ def table_ids(job: Job) -> dict[str, int]:
     def read() -> tuple[pa.Array, dict[str, int]]:
         results = job.map(_read_node_ids, ((group,) for group in in_groups(job.graph.nodes).values()))
         num_dropped = sum(dropped for _, dropped in results)
-        ids = pa.concat_arrays(
-            [pa.array([], job.graph.id_type), *(each for found, _ in results for each in found)]
-        )
+        ids = pa.concat_arrays([no_ids(job.graph.id_type), *(each for found, _ in results for each in found)])
         del results
         _check_size(job, ids)
         ids = in_order(ids)
@@ -109,7 +107,8 @@ def _scan_edges(job: Job) -> pa.Array:
 def _read_node_ids(pieces: Sequence[NodePiece]) -> tuple[list[pa.Array], int]:
     ids, num_dropped = [], 0
     for piece in pieces:
-        for batch in piece.batches(with_features=False):
+        # The features are not needed yet, but a bad one should stop the run before its long steps.
+        for batch in piece.batches(with_features=True):
             ids.append(batch.ids)
             num_dropped += batch.num_dropped
     return ids, num_dropped

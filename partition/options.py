@@ -18,6 +18,8 @@ class PartitionSettings(Settings):
     """For ids in the edges but not in the node table: give them zero features, drop their edges, or stop."""
     merge_weights: Literal["sum", "mean", "max"] = "sum"
     """How to combine the weights of an edge that is listed more than once, in either direction."""
+    holdout: float = Field(0, ge=0, lt=1)
+    """Share of edges to keep out of the shards, so that `evaluate` can score link prediction."""
     memory_limit: str | None = None
     """Memory to stay under while partitioning, such as 8GiB. Default: 3/4 of the machine's or container's."""
     assignment_out: Url | None = None

@@ -38,9 +38,7 @@ class Effort(NamedTuple):
 def refine(graph: Graph, part: np.ndarray, num_parts: int, max_weight: int, effort: Effort) -> np.ndarray:
     """The best partition met: the least overweight, and then the lowest cut. Overwrites `part`."""
     size = graph.num_nodes
-    ratings = Ratings(
-        np.empty(size, np.int32), np.empty(size, np.int32), np.zeros(size, np.int32), np.ones(size, bool)
-    )
+    ratings = Ratings(np.empty(size, np.int32), np.empty(size, np.int32), np.zeros(size, np.int32), np.ones(size, bool))
     bids, moving, resting = np.empty(size, np.int64), np.empty(size, np.int32), np.zeros(size, bool)
     weights = sum_by(part, graph.csr.node_weights, num_parts)
     total = int(graph.csr.edge_weights.sum()) or graph.num_slots
@@ -104,7 +102,7 @@ def _rate(csr: Csr, start: int, stop: int, part: np.ndarray, is_open: np.ndarray
                 touched[num_touched] = other
                 num_touched += attachment[other] == 0
                 attachment[other] += weight
-        best, best_attachment = _NOWHERE, 0
+        best, best_attachment = np.int64(_NOWHERE), 0
         for other in touched[:num_touched]:
             if is_open[other] and attachment[other] > best_attachment:
                 best, best_attachment = np.int64(other), attachment[other]
@@ -149,9 +147,7 @@ def _confirm(
         for slot in range(offsets[node], offsets[node + 1]):
             neighbor = neighbors[slot]
             other = target[neighbor] if bids[neighbor] > bids[node] else part[neighbor]
-            gain += edge_weight(edge_weights, slot) * (
-                np.int64(other == target[node]) - (other == part[node])
-            )
+            gain += edge_weight(edge_weights, slot) * (np.int64(other == target[node]) - (other == part[node]))
         if gain >= 0:
             moving[node] = target[node]
         work += offsets[node + 1] - offsets[node]
@@ -189,9 +185,7 @@ def _classify_losses(
             if gain[node] >= 0:
                 classes[length] = gain[node] == 0
             else:
-                scaled = int(
-                    _NUM_LOSS_CLASSES / 2 + 6 * np.log2(np.float32(-gain[node] / node_weights[node]))
-                )
+                scaled = int(_NUM_LOSS_CLASSES / 2 + 6 * np.log2(np.float32(-gain[node] / node_weights[node])))
                 classes[length] = min(max(scaled, 2), _NUM_LOSS_CLASSES - 1)
             length += 1
     return nodes[:length], classes[:length]

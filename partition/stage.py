@@ -2,7 +2,6 @@
 
 import errno
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,7 +49,7 @@ def partition(graph: object = None, /, **settings: Any) -> Version:
                 "graph",
                 settings=result_settings,
                 inputs=inputs,
-                build=lambda draft: _build(open_input, options, job.ray, draft, scratch),
+                build=lambda draft: _build(open_input, options, job, draft, scratch),
                 keep=job.keep,
             )
         except OSError as error:
@@ -70,11 +69,12 @@ def partition(graph: object = None, /, **settings: Any) -> Version:
 def _build(
     open_input: Callable[[bool], "GraphInput"],
     options: PartitionSettings,
-    ray: str | None,
+    job: JobSettings,
     draft: Draft,
     scratch: Path,
 ) -> Contents:
     # Not at the top: a run that has nothing to do should not wait for Numba.
+    from partition import holdout
     from partition.budget import Budget
     from partition.engine import build_shards
     from partition.inputs.records import IdsAreText
@@ -83,26 +83,25 @@ def _build(
     from partition.workspace import Workspace
 
     budget = Budget.plan(options.memory_limit_bytes)
-    address = ray_session.choose_address(ray)
-    with ExitStack() as stack:
+    address = ray_session.choose_address(job.ray)
+    home = f"{draft.url if address else scratch}/intermediate"
 
-        def attempt(text_ids: bool) -> Contents:
-            graph = open_input(text_ids)
-            home = draft.url if address else str(scratch)
-            folder = "text-ids" if text_ids else "typed-ids"
-            workspace = Workspace(f"{home}/{folder}", draft.fingerprint, exclusive=not address)
-            workers: Workers = Threads()
-            if address:
-                stack.enter_context(ray_session.connect(address))
-                workers = RayTasks(f"{workspace.url}/started")
-                storage.write_bytes(workers.shared_url, b"started")
-            try:
-                return build_shards(Job(graph, options, draft, workspace, scratch, workers, budget))
-            except IdsAreText:
-                workspace.discard("")
-                raise
-
+    def attempt(whole: "GraphInput", workers: Workers) -> Contents:
+        graph = holdout.without_held_out(whole, options.holdout) if options.holdout else whole
+        workspace = Workspace(f"{home}/{graph.id_type}", draft.fingerprint, exclusive=not address)
         try:
-            return attempt(text_ids=False)
+            contents = build_shards(Job(graph, options, draft, workspace, scratch, workers, budget))
         except IdsAreText:
-            return attempt(text_ids=True)
+            workspace.discard("")
+            return attempt(open_input(True), workers)
+        return holdout.add_held_out(contents, whole, options.holdout, draft) if options.holdout else contents
+
+    graph = open_input(False)
+    if not address:
+        return attempt(graph, Threads())
+    with ray_session.connect(address):
+        try:
+            return attempt(graph, RayTasks.start(home, job.cluster_timeout))
+        except UserError:
+            storage.remove(home)
+            raise

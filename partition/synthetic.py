@@ -86,7 +86,7 @@ def generate_graph(
             values = noise.standard_normal((stop - start, num_features), np.float32)
             values += centroids.astype(np.float32)[community[start:stop] % num_classes]
             # Few distinct values, so that Parquet's dictionary stores each in a byte.
-            values = np.round(values * 16) / 16
+            values = np.round(values * 16) / np.float32(16)
             columns["features"] = pa.FixedSizeListArray.from_arrays(values.ravel(), num_features)
         path = folder / "nodes" / f"part-{number:05d}.parquet"
         pq.write_table(pa.table(columns), path, use_dictionary=["features.list.element"])

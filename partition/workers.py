@@ -12,6 +12,9 @@ from partition.errors import UserError
 
 T = TypeVar("T")
 
+_WORKER_START_SECONDS = 30
+_NOT_SHARED = "a machine of the cluster cannot see --out; use object storage or a shared disk"
+
 
 class Workers(Protocol):
     def width(self, num_local: int) -> int:
@@ -45,6 +48,24 @@ class RayTasks:
     """`shared_url` is a file that every machine must be able to see."""
 
     shared_url: str
+
+    @classmethod
+    def start(cls, folder: str, timeout: float) -> "RayTasks":
+        """Check that the cluster runs a task, and that the task sees `folder`."""
+        import ray
+
+        storage.write_bytes(shared_url := f"{folder}/started", b"started")
+        probe = ray.remote(storage.exists).remote(shared_url)
+        # However short the wait for new machines, a worker process needs time to start.
+        if not ray.wait([probe], timeout=max(timeout, _WORKER_START_SECONDS))[0]:
+            ray.cancel(probe)
+            raise UserError("the Ray cluster has no free CPU for partitioning; add workers or raise --cluster-timeout")
+        try:
+            if ray.get(probe):
+                return cls(shared_url)
+        except ray.exceptions.RayTaskError as error:
+            raise UserError(storage.redact(f"the cluster's workers cannot read --out: {error.cause}")) from None
+        raise UserError(_NOT_SHARED)
 
     def width(self, num_local: int) -> int:
         import ray
@@ -81,7 +102,7 @@ class RayTasks:
 
 def _run_on_cluster(shared_url: str, task: Callable[..., T], *arguments: Any) -> T:
     if storage.is_local(shared_url) and not storage.exists(shared_url):
-        raise UserError("a machine of the cluster cannot see --out; use object storage or a shared disk")
+        raise UserError(_NOT_SHARED)
     return task(*arguments)
 
 

@@ -32,12 +32,13 @@ class Workspace(Draft):
         storage.write_bytes(f"{self.url}/{name}", array.reshape(-1).view(np.uint8).data)
 
     def read(self, name: str, dtype: type, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """Elements `start` to `stop` of an array that was written as `name`. Read-only."""
+        """The array that was written as `name`, or its elements `start` to `stop`. Read-only."""
         if start == stop:
             return np.empty(0, dtype)
         size = np.dtype(dtype).itemsize
         fs, path = storage.filesystem(f"{self.url}/{name}")
-        return np.frombuffer(fs.cat_file(path, start * size, None if stop is None else stop * size), dtype)
+        limits = {} if stop is None else {"start": start * size, "end": stop * size}
+        return np.frombuffer(fs.cat_file(path, **limits), dtype)
 
     def discard(self, name: str) -> None:
         """Free the space of consumed files. A twin run on a cluster may still need them, until publishing."""
@@ -89,8 +90,5 @@ def _remove_dead(own: Path, family: str) -> None:
     """A dead run on older input for the same output will never be resumed; any other gets a day."""
     for folder in own.parent.glob(f"partition-{'[0-9a-f]' * 12}-{'[0-9a-f]' * 16}"):
         with suppress(OSError), _lock(folder, wait=False):
-            if (
-                folder.name.startswith(family)
-                or time.time() - folder.stat().st_mtime > ABANDONED_AFTER_SECONDS
-            ):
+            if folder.name.startswith(family) or time.time() - folder.stat().st_mtime > ABANDONED_AFTER_SECONDS:
                 shutil.rmtree(folder)

@@ -13,6 +13,7 @@ from partition.adjacency import Adjacency, Block
 from partition.errors import UserError
 from partition.id_map import ABSENT, IdMap
 from partition.inputs.records import NodePiece
+from partition.inputs.values import from_numpy
 from partition.intrinsics import prefetch
 from partition.job import Job, in_groups
 from partition.layout import Layout
@@ -61,7 +62,7 @@ def write_nodes(job: Job, ids: pa.Array, layout: Layout) -> list[FileEntry]:
             features = runs.locate(chunk.start, chunk.stop)
             yield (
                 chunk.path("nodes"),
-                (job.workspace, job.draft, chunk, ids.take(rank), rank, degree, features),
+                (job.workspace, job.draft, chunk, ids.take(from_numpy(rank)), rank, degree, features),
             )
 
     with job.timed("write_nodes"):
@@ -99,10 +100,7 @@ def _locate_slots(layout: Layout, blocks: list[Block]) -> Iterator[tuple[Chunk, 
         starts, stops = clipped[:-1] + shifts[chunk.part], clipped[1:] + shifts[chunk.part]
         yield (
             chunk,
-            [
-                (_relabelled(blocks[at]), int(starts[at]), int(stops[at]))
-                for at in np.flatnonzero(stops > starts)
-            ],
+            [(_relabelled(blocks[at]), int(starts[at]), int(stops[at])) for at in np.flatnonzero(stops > starts)],
         )
 
 
@@ -114,23 +112,21 @@ def _write_edge_chunk(
     degree: np.ndarray,
     stretches: list[Stretch],
 ) -> FileEntry:
-    offsets = pa.array(np.concatenate([[0], np.cumsum(degree)]), pa.int32())
-    columns = {"index": np.arange(chunk.start, chunk.stop, dtype=np.int32)}
+    offsets = from_numpy(np.concatenate([[0], np.cumsum(degree)]).astype(np.int32))
+    columns = {"index": from_numpy(np.arange(chunk.start, chunk.stop, dtype=np.int32))}
     for column, dtype in (("neighbors", np.int32), ("weights", np.float32))[: 1 + weighted]:
         slots, length = np.empty(chunk.num_slots, dtype), 0
         for name, start, stop in stretches:
             slots[length : length + stop - start] = workspace.read(f"{name}.{column}", dtype, start, stop)
             length += stop - start
-        columns[column] = pa.ListArray.from_arrays(offsets, slots)
+        columns[column] = pa.ListArray.from_arrays(offsets, from_numpy(slots))
     return draft.stage(chunk.path("edges"), _encode(pa.table(columns)))
 
 
 def _spill_features(job: Job, ids: pa.Array, layout: Layout) -> list[Run]:
     id_map, index = job.workers.share(IdMap.build(ids)), job.workers.share(layout.index)
     common = (job.workspace, id_map, index, job.graph.feature_width, job.budget.buffer_bytes)
-    steps = (
-        (f"{_FEATURE_RUNS}/{name}", (group, *common)) for name, group in in_groups(job.graph.nodes).items()
-    )
+    steps = ((f"{_FEATURE_RUNS}/{name}", (group, *common)) for name, group in in_groups(job.graph.nodes).items())
     return [run for runs in job.map_once(job.workspace, _spill_feature_rows, steps) for run in runs]
 
 
@@ -163,17 +159,17 @@ def _write_node_chunk(
 ) -> FileEntry:
     columns = {
         "id": ids if ids.type == pa.int64() else ids.cast(pa.string()),
-        "part": np.full(len(ids), chunk.part, np.int32),
-        "index": np.arange(chunk.start, chunk.stop, dtype=np.int32),
-        "rank": rank,
-        "degree": degree,
+        "part": from_numpy(np.full(len(ids), chunk.part, np.int32)),
+        "index": from_numpy(np.arange(chunk.start, chunk.stop, dtype=np.int32)),
+        "rank": from_numpy(rank),
+        "degree": from_numpy(degree),
     }
     if wanted.width:
         features = np.zeros((len(ids), wanted.width), np.float32)
         index, rows = read_range(workspace, wanted)
         features[index - chunk.start] = rows
         del rows
-        columns["features"] = pa.FixedSizeListArray.from_arrays(features.reshape(-1), wanted.width)
+        columns["features"] = pa.FixedSizeListArray.from_arrays(from_numpy(features), wanted.width)
     return draft.stage(chunk.path("nodes"), _encode(pa.table(columns)))
 
 

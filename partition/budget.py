@@ -13,6 +13,7 @@ from partition.scratch import format_bytes
 MIB = 1 << 20
 BASE_BYTES = 200 * MIB  # The interpreter, Arrow and compiled kernels.
 BYTES_PER_NODE = 100  # The peak, which comes while the graph is coarsened.
+STREAMING_BYTES_PER_NODE = 70  # While buffers are in use: ids, their hash table and the layout.
 ID_COPIES = 3  # While ids are merged and sorted.
 READER_BYTES = 128 * MIB  # One task's decoded input, or its chunk of output.
 BUFFER_COPIES = 4  # A buffer, its sorted form and what is derived from that.
@@ -38,7 +39,7 @@ class Budget:
                 f"{subject} needs at least {format_bytes(needed)} of memory, and the limit is "
                 f"{format_bytes(limit)}; raise --memory-limit"
             )
-        spare = limit - needed
+        spare = limit - needed + num_nodes * (BYTES_PER_NODE - STREAMING_BYTES_PER_NODE)
         num_tasks = max(1, min(num_cores(), spare // (2 * READER_BYTES)))
         buffer_bytes = (spare // num_tasks - READER_BYTES) // BUFFER_COPIES
         return cls(limit, num_tasks, max(MIN_BUFFER_BYTES, min(MAX_BUFFER_BYTES, buffer_bytes)))

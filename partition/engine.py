@@ -25,6 +25,7 @@ from partition.writing import write_edges, write_nodes
 log = logging.getLogger("subgcon")
 
 DEFAULT_PART_BYTES = 1 << 30
+_ASSIGN_THREADS_PER_TASK = 4  # Each needs far less memory than a task that reads or writes files.
 
 
 def build_shards(job: Job) -> Contents:
@@ -78,7 +79,7 @@ def _assign(job: Job, adjacency: Adjacency, num_parts: int) -> int:
             num_parts,
             method=settings.method,
             balance=settings.balance,
-            num_threads=num_cores(),
+            num_threads=min(num_cores(), _ASSIGN_THREADS_PER_TASK * job.budget.num_tasks),
         )
     finally:
         path.unlink(missing_ok=True)

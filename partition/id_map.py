@@ -133,17 +133,27 @@ def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
     return positions
 
 
+@njit(inline="always")
+def _word(text: np.ndarray, start: int, stop: int) -> np.uint64:
+    """Up to 8 bytes from `start`, little end first."""
+    word = np.uint64(0)
+    if start + 8 <= len(text):  # A fixed length, which the compiler turns into one load.
+        for byte in range(8):
+            word |= np.uint64(text[np.uint64(start) + np.uint64(byte)]) << np.uint64(8 * byte)
+    else:
+        for byte in range(len(text) - start):
+            word |= np.uint64(text[start + byte]) << np.uint64(8 * byte)
+    return word & (~np.uint64(0) >> np.uint64(8 * max(0, start + 8 - stop)))
+
+
 @njit(nogil=True, cache=True)
 def _hash_text(offsets: np.ndarray, text: np.ndarray, salt: int) -> np.ndarray:
     keys = np.empty(len(offsets) - 1, np.int64)
     for row in range(len(keys)):
         start, stop = offsets[row], offsets[row + 1]
         bits = mix64((stop - start) + (salt << 48))
-        for word_start in range(start, stop, 8):
-            word = np.uint64(0)
-            for at in range(word_start, min(word_start + 8, stop)):
-                word = (word << np.uint64(8)) | np.uint64(text[np.uint64(at)])
-            bits = mix64(bits ^ word)
+        for at in range(start, stop, 8):
+            bits = mix64(bits ^ _word(text, at, stop))
         keys[row] = np.int64(bits)
     return keys
 
@@ -159,13 +169,15 @@ def _reject_other_text(
     last = len(positions) - 1
     for row in range(len(positions)):
         prefetch(known_offsets, positions[min(row + 2 * _LOOKAHEAD, last)])
-        prefetch(known_text, known_offsets[max(0, positions[min(row + _LOOKAHEAD, last)])])
+        ahead = max(0, positions[min(row + _LOOKAHEAD, last)])
+        prefetch(known_text, known_offsets[ahead])
+        prefetch(known_text, known_offsets[min(ahead + 1, len(known_offsets) - 1)] - 1)
         if positions[row] == ABSENT:
             continue
-        given = text[offsets[row] : offsets[row + 1]]
-        known = known_text[known_offsets[positions[row]] : known_offsets[positions[row] + 1]]
-        differs = len(given) != len(known)
-        for at in range(min(len(given), len(known))):
-            differs |= given[at] != known[at]
+        start, length = offsets[row], offsets[row + 1] - offsets[row]
+        known_start, known_stop = known_offsets[positions[row]], known_offsets[positions[row] + 1]
+        differs = length != known_stop - known_start
+        for at in range(0, 0 if differs else length, 8):
+            differs |= _word(text, start + at, start + length) != _word(known_text, known_start + at, known_stop)
         if differs:
             positions[row] = ABSENT

@@ -17,7 +17,8 @@ _NOWHERE = -1
 _NO_BID = -(1 << 62)
 _PROGRESS = 0.999
 _NUM_LOSS_CLASSES = 512
-_MAX_EVICTION_ROUNDS = 16
+_MAX_EVICTION_ROUNDS = 8
+_CHOOSY_EVICTION_ROUNDS = 3  # After these, a node whose target has filled up goes wherever there is room.
 
 
 class Ratings(NamedTuple):
@@ -54,8 +55,9 @@ def refine(graph: Graph, part: np.ndarray, num_parts: int, max_weight: int, effo
         is_spent = num_idle >= effort.patience or work > effort.max_work
         if score[0] and num_evictions < _MAX_EVICTION_ROUNDS:
             num_evictions += 1
-            work += _plan_evictions(graph, part, weights, max_weight, ratings, moving)
-            if (moving == _NOWHERE).all():
+            choosy = num_evictions <= _CHOOSY_EVICTION_ROUNDS
+            work += _plan_evictions(graph, part, weights, max_weight, ratings, choosy, moving)
+            if not choosy and (moving == _NOWHERE).all():
                 num_evictions = _MAX_EVICTION_ROUNDS
         elif is_spent or score == (0, 0):
             return best
@@ -68,7 +70,13 @@ def refine(graph: Graph, part: np.ndarray, num_parts: int, max_weight: int, effo
 
 
 def _plan_evictions(
-    graph: Graph, part: np.ndarray, weights: np.ndarray, max_weight: int, ratings: Ratings, moving: np.ndarray
+    graph: Graph,
+    part: np.ndarray,
+    weights: np.ndarray,
+    max_weight: int,
+    ratings: Ratings,
+    choosy: bool,
+    moving: np.ndarray,
 ) -> int:
     # A part that is nearly full would take a few nodes and turn away the rest.
     is_open = weights < max_weight - (max_weight - graph.total_node_weight // len(weights)) // 4
@@ -79,7 +87,7 @@ def _plan_evictions(
     nodes, classes = _classify_losses(graph.csr, part, weights, max_weight, ratings)
     order = nodes[group_by(classes, _NUM_LOSS_CLASSES)[1]]
     moving[:] = _NOWHERE
-    _evict(graph.csr, order, part, weights.copy(), max_weight, ratings.target, moving)
+    _evict(graph.csr, order, part, weights.copy(), max_weight, ratings.target, choosy, moving)
     return work
 
 
@@ -199,6 +207,7 @@ def _evict(
     weights: np.ndarray,
     max_weight: int,
     target: np.ndarray,
+    choosy: bool,
     moving: np.ndarray,
 ) -> None:
     node_weights = csr.node_weights
@@ -207,7 +216,7 @@ def _evict(
         if weights[part[node]] <= max_weight:
             continue
         destination, weight = np.int64(target[node]), node_weights[node]
-        if destination == _NOWHERE:
+        if destination == _NOWHERE or (not choosy and weights[destination] + weight > max_weight):
             if weights[lightest] + weight > max_weight:
                 lightest = weights.argmin()
             destination = lightest

@@ -25,6 +25,8 @@ def format_description(summary: dict[str, Any]) -> str:
     """The text form of what `describe` returns."""
     counts, degree, balance = summary["counts"], summary["degree"], summary["balance"]
     cleaning = [f"{counts[key]:,} {what}" for key, what in _CLEANING.items() if counts[key]]
+    if held_out := counts.get("edge_rows_held_out"):
+        cleaning.append(f"{held_out:,} held out")
     rows = {
         "nodes": f"{counts['nodes']:,}, with {summary['id_type']} ids and {counts['features']:,} features",
         "edges": f"{counts['edges']:,}, undirected" + (", weighted" if summary["weighted"] else ""),

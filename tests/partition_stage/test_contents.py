@@ -14,8 +14,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from partition import id_map, stage
+from partition import id_map
 from partition.errors import UserError
+from partition.holdout import read_held_out
 from partition.stage import partition
 from partition.summary import describe, format_description
 from tests.partition_stage.oracle import (
@@ -193,10 +194,17 @@ def test_an_id_twice_in_the_node_table(tmp_path):
 def test_a_graph_in_memory(tmp_path):
     torch, data = pytest.importorskip("torch"), pytest.importorskip("torch_geometric.data")
     graph = data.Data(x=torch.eye(6), edge_index=torch.tensor(RING).T)
-    stored = read_back(stage.partition(graph, out=tmp_path, parts=2))
+    stored = read_back(partition(graph, out=tmp_path, parts=2))
     assert stored.edges.keys() == clean(RING).keys() and stored.features[2] == [0, 0, 1, 0, 0, 0]
     with pytest.raises(UserError, match="cannot be combined"):
         partition(graph, edges="edges.csv", out=tmp_path)
+
+
+def test_holdout_keeps_edges_out_and_nodes_in(tmp_path, generated):
+    version = partition(**generated, out=tmp_path, holdout=0.2)
+    stored, held = read_back(version), [tuple(row.values()) for row in read_held_out(version).to_pylist()]
+    assert len(stored.part) == 2000 and not stored.edges.keys() & set(held)
+    assert len(held) == 10_000 - version.counts["edges"] == pytest.approx(2000, rel=0.1)
 
 
 def test_default_number_of_parts_follows_size(tmp_path, generated, monkeypatch):

@@ -6,8 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
 
 from benchmarks.partition_peers import from_parquet, grid, undirected
+from partition import multilevel
 from partition.clustering import find_clusters
 from partition.contraction import contract
 from partition.csr import Csr, Graph
@@ -78,8 +81,6 @@ def test_balancing_edges(communities, method):
     ids=["star", "isolated", "pairs"],
 )
 def test_graphs_that_label_propagation_cannot_shrink(src, dst, max_cut, monkeypatch):
-    from partition import multilevel
-
     sizes, metis = [], multilevel._metis
     monkeypatch.setattr(multilevel, "_metis", lambda graph, *rest: sizes.append(graph.num_nodes) or metis(graph, *rest))
     part, num_cut = split(undirected(src, dst, MILLION), 16)
@@ -92,6 +93,16 @@ def test_every_part_gets_a_fair_share_and_nothing_is_printed(num_parts, capfd):
     sizes = np.bincount(split(grid(20), num_parts)[0], minlength=num_parts)
     assert sizes.min() >= 1 and sizes.max() <= max(1.03 * sizes.mean(), np.ceil(sizes.mean()))
     assert capfd.readouterr().out == ""
+
+
+@given(st.integers(2, 3000), st.floats(0.1, 8), st.floats(1, 12), st.floats(0, 1), st.integers(0, 2**32))
+def test_any_graph_is_split_within_the_limit(num_nodes, density, skew, parts_exponent, seed):
+    ends = num_nodes * np.random.default_rng(seed).random((2, int(num_nodes * density))) ** [[1], [skew]]
+    src, dst = np.c_[ends.astype(int), [0, 1]]
+    num_parts = max(2, int(min(num_nodes, 300) ** parts_exponent))
+    part, _ = split(undirected(src[src != dst], dst[src != dst], num_nodes), num_parts)
+    sizes = np.bincount(part, minlength=num_parts)
+    assert sizes.min() >= 1 and sizes.max() <= max(1.03 * sizes.mean(), np.ceil(sizes.mean()))
 
 
 def test_a_hub_heavier_than_a_part():

@@ -1,11 +1,13 @@
 """How the memory limit is shared between arrays that grow with nodes and buffers for edges."""
 
+import ctypes
 import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pyarrow as pa
 
 from partition.errors import UserError
 from partition.scratch import format_bytes
@@ -43,6 +45,13 @@ class Budget:
         num_tasks = max(1, min(num_cores(), spare // (2 * READER_BYTES)))
         buffer_bytes = (spare // num_tasks - READER_BYTES) // BUFFER_COPIES
         return cls(limit, num_tasks, max(MIN_BUFFER_BYTES, min(MAX_BUFFER_BYTES, buffer_bytes)))
+
+
+def release_freed_memory() -> None:
+    """Allocators keep what one step has freed, in pieces that the next step's arrays do not fit."""
+    pa.default_memory_pool().release_unused()
+    with suppress(AttributeError):  # Only glibc has it.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def num_cores() -> int:

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-import pyarrow as pa
-
-from partition.budget import Budget
+from partition.budget import Budget, release_freed_memory
 from partition.inputs.records import EdgePiece, GraphInput, NodePiece
 from partition.options import PartitionSettings
 from partition.publishing import Draft, fingerprint
@@ -51,7 +49,7 @@ class Job:
             yield
         finally:
             self.seconds[stage] = round(self.seconds.get(stage, 0) + time.perf_counter() - began, 3)
-            pa.default_memory_pool().release_unused()
+            release_freed_memory()
 
 
 def _run_once(markers: Draft, name: str, task: Callable[..., T], *arguments: Any) -> T:

@@ -7,6 +7,7 @@ and with 1 to 8 sampler threads, which shows how many cores keep the GPU busy.
 import json
 import statistics
 import tempfile
+from pathlib import Path
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from pipeline.graph.machines import ThisMachine
 from pipeline.options import Recipe
 from pipeline.sampling.centres import centre_keys, step_ranks
 from pipeline.sampling.sampler import Sampler
+from tests.loopback import keep_on_loopback
 
 BATCH_SIZE = 512
 
@@ -46,6 +48,8 @@ def main():
     parser.add_argument("--peers", nargs="*", help="of pyg, dgl1 and dgl2")
     parser.add_argument("--no-ray", action="store_true")
     options = parser.parse_args()
+    home = tempfile.TemporaryDirectory()
+    keep_on_loopback(Path(home.name))
     on_gpu = options.device == "cuda"
     peers = options.peers if options.peers is not None else ["pyg"] if on_gpu else ["pyg", "dgl1", "dgl2"]
     for name in options.graphs:

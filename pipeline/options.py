@@ -78,6 +78,8 @@ class EncoderSettings(Settings):
     """The function between layers."""
     final_activation: bool = True
     """Apply the activation after the last layer too."""
+    bias: bool = False
+    """Learn a bias in each layer."""
     init: Literal["spectral", "random"] = "spectral"
     """Start from the features' principal directions, or from random weights."""
     smoothing: int = Field(2, ge=0, le=16)
@@ -103,7 +105,7 @@ class ObjectiveSettings(Settings):
     """InfoNCE against the whole batch, or the authors' margin loss against one other subgraph."""
     anchor: Literal["alone", "in-subgraph"] = "alone"
     """Compare the centre, encoded alone, with the rest of its subgraph; or encode and pool them together."""
-    temperature: float = Field(0.25, gt=0)
+    temperature: float = Field(0.4, gt=0)
     """Of InfoNCE."""
     hard_negatives: float = Field(0, ge=0)
     """Weigh each negative by exp(this x its similarity)."""
@@ -112,7 +114,7 @@ class ObjectiveSettings(Settings):
     views: int = Field(2, ge=1, le=2)
     """With two, a centre is compared with the summary of a second sample."""
     feature_mask: float = Field(0.2, ge=0, lt=1)
-    """Share of feature columns hidden in each view."""
+    """Share of feature columns hidden in each view. For a graph without features, the default is 0.6."""
     edge_drop: float = Field(0, ge=0, lt=1)
     """Share of sampled edges dropped in each view."""
     multi_scale: bool = False
@@ -177,6 +179,10 @@ class Recipe(ScheduleSettings, ObjectiveSettings, EncoderSettings, SamplerSettin
             raise ValueError("--multi-scale compares one hop with two, so it needs --hops 2 or more")
         return self
 
+    def for_structural_features(self) -> Self:
+        """Neighbours share these almost exactly, so more must be hidden before there is anything to learn."""
+        return self if "feature_mask" in self.model_fields_set else self.model_copy(update={"feature_mask": 0.6})
+
     def steps_for(self, num_nodes: int) -> int:
         """The model's size does not grow with the graph, so a larger graph needs only a few more steps."""
         if self.max_steps is not None:
@@ -191,7 +197,7 @@ _PLAIN = {
     "init": "random",
     "smoothing": 0,
     "own_share": 0.0,
-} | {"learning_rate": 0.001, "pull": 0.0, "average_steps": 1}
+} | {"learning_rate": 0.001, "pull": 0.0, "bias": True, "average_steps": 1}
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {"layers": 1},
     "basic": _PLAIN

@@ -51,6 +51,7 @@ def run_trainers(job: TrainingJob, source: BatchSource, report: Report, start_ti
     logging.getLogger("ray.train").setLevel(logging.CRITICAL)
     variables = {
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # A preempted machine is recovered like any lost one.
         "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(max(start_timeout, 60)),
     }
     with tempfile.TemporaryDirectory() as folder, environment(variables):

@@ -38,16 +38,16 @@ def embedded(machines: Machines, model: Model, name: str) -> Iterator[BlockWork]
 
 @dataclass(frozen=True)
 class _Averaging:
-    """A node's direction, plus that of the mean over it and its neighbours."""
+    """A node's direction, plus that of the sum over it and its neighbours, in which hubs count for less."""
 
     message_width: int
 
     def send(self, x: Tensor, degrees: Tensor) -> Tensor:
-        return functional.normalize(x, dim=1)
+        return functional.normalize(x, dim=1).mul_((degrees + 1).rsqrt())
 
     def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
         total = torch.from_numpy(sum_neighbors(around, self.message_width)).add_(own)
-        return functional.normalize(total, dim=1).add_(own)
+        return functional.normalize(total, dim=1).addcmul_(own, (degrees + 1).sqrt())
 
 
 def _with_own_features(model: Model, work: BlockWork, graph: Graph, start: int, stop: int) -> Tensor:

@@ -20,9 +20,9 @@ from pipeline.graph.view import Graph
 from pipeline.sampling.draws import subkey
 
 STRUCTURAL_WIDTH = 64
-_ROUNDS = 2
-_DEGREE = 12
-_WHITENING_POWER = -0.2  # Full whitening, -0.5, would drown the strong directions in weak ones.
+_ROUNDS = 3
+_DEGREE = 8
+_WHITENING_POWER = -0.125  # Full whitening, -0.5, would drown the strong directions in weak ones.
 _DAMPED_UP_TO = 0.3  # Eigenvalues above this share of the largest are amplified.
 
 # Columns hold each row divided by the root of its regularised degree, which makes a product a plain sum.
@@ -31,8 +31,8 @@ _Block = Callable[[Graph, int, int], np.ndarray]
 
 def add_structural_features(machines: Machines) -> None:
     shards = machines.shards
-    mean_degree = 2 * shards.num_edges / shards.num_nodes
-    top = sum(machines.map(partial(_rayleigh_share, mean_degree))) / (2 * shards.num_edges)
+    padding = 4 * shards.num_edges / shards.num_nodes  # Added to every degree: twice the mean.
+    top = sum(machines.map(partial(_rayleigh_share, padding))) / (2 * shards.num_edges)
     middle, radius = (_DAMPED_UP_TO - 1) / 2 * top, (_DAMPED_UP_TO + 1) / 2 * top
 
     def compute(column: str, block: _Block) -> None:
@@ -40,19 +40,19 @@ def add_structural_features(machines: Machines) -> None:
             column, STRUCTURAL_WIDTH, lambda graph, chunk: (block(graph, *run) for run in _runs(graph, chunk))
         )
 
-    machines.compute("structure-0-0", STRUCTURAL_WIDTH, partial(_random_signs, shards, mean_degree))
+    machines.compute("structure-0-0", STRUCTURAL_WIDTH, partial(_random_signs, shards, padding))
     for round in range(_ROUNDS):
         terms = [f"structure-{round}-{term}" for term in range(_DEGREE + 1)]
         for term in range(1, _DEGREE + 1):
             before = terms[term - 2] if term > 1 else None
-            compute(terms[term], partial(_next_term, terms[term - 1], before, mean_degree, middle, radius))
+            compute(terms[term], partial(_next_term, terms[term - 1], before, padding, middle, radius))
             if before:
                 machines.drop(before)
         machines.drop(terms[-2])
         values, vectors = np.linalg.eigh(sum(machines.map(partial(_gram, terms[-1]))))
         whitening = ((vectors * (values.clip(0) / values[-1] + 1e-6) ** _WHITENING_POWER) @ vectors.T).astype(np.float32)
         if round + 1 < _ROUNDS:
-            compute(f"structure-{round + 1}-0", partial(_whitened, terms[-1], whitening, mean_degree))
+            compute(f"structure-{round + 1}-0", partial(_whitened, terms[-1], whitening, padding))
         else:
             compute("features", partial(_whitened, terms[-1], whitening, None))
         machines.drop(terms[-1])
@@ -62,21 +62,21 @@ def _runs(graph: Graph, chunk: Chunk) -> Iterator[tuple[int, int]]:
     return blocks(graph, chunk, STRUCTURAL_WIDTH)
 
 
-def _regularised(graph: Graph, start: int, stop: int, mean_degree: float) -> np.ndarray:
-    return (np.diff(graph.indptr[start : stop + 1]) + mean_degree).astype(np.float32)[:, None]
+def _regularised(graph: Graph, start: int, stop: int, padding: float) -> np.ndarray:
+    return (np.diff(graph.indptr[start : stop + 1]) + padding).astype(np.float32)[:, None]
 
 
-def _rayleigh_share(mean_degree: float, graph: Graph, chunk: Chunk) -> float:
+def _rayleigh_share(padding: float, graph: Graph, chunk: Chunk) -> float:
     """Summed and divided by the edge ends, a close estimate of the largest eigenvalue."""
     degrees = np.diff(graph.indptr[chunk.start : chunk.stop + 1]).astype(float)
-    return float((degrees**2 / (degrees + mean_degree)).sum())
+    return float((degrees**2 / (degrees + padding)).sum())
 
 
-def _random_signs(shards: Shards, mean_degree: float, graph: Graph, chunk: Chunk) -> Iterator[np.ndarray]:
+def _random_signs(shards: Shards, padding: float, graph: Graph, chunk: Chunk) -> Iterator[np.ndarray]:
     keys = hash_ids(shards.read(chunk, "nodes", ["id"])["id"])
     for start, stop in _runs(graph, chunk):
         signs = _signs(keys[start - chunk.start : stop - chunk.start], STRUCTURAL_WIDTH)
-        yield signs / np.sqrt(_regularised(graph, start, stop, mean_degree))
+        yield signs / np.sqrt(_regularised(graph, start, stop, padding))
 
 
 @njit(nogil=True, cache=True)
@@ -91,7 +91,7 @@ def _signs(keys: np.ndarray, width: int) -> np.ndarray:
 def _next_term(
     last: str,
     before: str | None,
-    mean_degree: float,
+    padding: float,
     middle: float,
     radius: float,
     graph: Graph,
@@ -101,7 +101,7 @@ def _next_term(
     """T(k+1) = 2 M T(k) - T(k-1), where M maps the damped eigenvalues onto -1 to 1."""
     factor = (2 if before else 1) / radius
     term = sum_neighbors(graph.neighborhood(last, start, stop), STRUCTURAL_WIDTH)
-    term *= factor / _regularised(graph, start, stop, mean_degree)
+    term *= factor / _regularised(graph, start, stop, padding)
     term -= factor * middle * graph.columns[last][start:stop]
     return np.subtract(term, graph.columns[before][start:stop], out=term) if before else term
 
@@ -112,11 +112,11 @@ def _gram(column: str, graph: Graph, chunk: Chunk) -> np.ndarray:
 
 
 def _whitened(
-    column: str, whitening: np.ndarray, mean_degree: float | None, graph: Graph, start: int, stop: int
+    column: str, whitening: np.ndarray, padding: float | None, graph: Graph, start: int, stop: int
 ) -> np.ndarray:
-    """As the next round's first column, or without `mean_degree` as the features."""
+    """As the next round's first column, or without `padding` as the features."""
     rows = _unit(graph.columns[column][start:stop]) @ whitening
-    return _unit(rows) if mean_degree is None else rows / np.sqrt(_regularised(graph, start, stop, mean_degree))
+    return _unit(rows) if padding is None else rows / np.sqrt(_regularised(graph, start, stop, padding))
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:

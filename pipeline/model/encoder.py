@@ -26,6 +26,8 @@ class LayeredEncoder(nn.Module):
         depth, hidden = settings.layers or 1, settings.hidden
         self.layers = nn.ModuleList(_layer(settings, hidden if number else in_width) for number in range(depth))
         self.activations = nn.ModuleList(_ACTIVATIONS[settings.activation]() for _ in range(depth))
+        for layer, _ in self.stages():
+            layer.bias.requires_grad_(settings.bias)
         self._ends_linear = not settings.final_activation
         if self._ends_linear:
             self.activations[-1] = nn.Identity()

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from pipeline.graph.aggregate import attend, sum_neighbors
 from pipeline.graph.view import Neighborhood
-from pipeline.model.inputs import Slots, project
+from pipeline.model.inputs import Slots, mix, project
 
 
 class Layer(nn.Module, ABC):
@@ -23,6 +23,10 @@ class Layer(nn.Module, ABC):
         self.bias = nn.Parameter(torch.zeros(out_width))
         self.narrows = in_width > out_width
         self.message_width = min(in_width, out_width)
+
+    def _biased(self, output: Tensor) -> Tensor:
+        """A bias that is not learnt stays zero."""
+        return output.add_(self.bias) if self.bias.requires_grad else output
 
     @abstractmethod
     def forward(self, x: Slots, adjacency: Tensor, readout: Tensor | None = None) -> Tensor: ...
@@ -44,8 +48,8 @@ class GCN(Layer):
         operator.diagonal(dim1=1, dim2=2).fill_(1)
         scale = operator.sum(2, keepdim=True).rsqrt()
         if readout is None:
-            return _mix(operator.mul_(scale).mul_(scale.mT), x, self.weight).add_(self.bias)
-        return _mix((readout * scale.mT) @ operator * scale.mT, x, self.weight).add_(self.bias)
+            return self._biased(mix(operator.mul_(scale).mul_(scale.mT), x, self.weight))
+        return mix((readout * scale.mT) @ operator * scale.mT, x, self.weight).add_(self.bias)
 
     def send(self, x: Tensor, degrees: Tensor) -> Tensor:
         return (x @ self.weight if self.narrows else x) * (degrees + 1).rsqrt()
@@ -67,9 +71,9 @@ class SAGE(Layer):
         mean = adjacency.float()
         mean.div_(mean.sum(2, keepdim=True).clamp_(min=1))
         if readout is None:
-            return _mix(mean, x, self.weight).add_(project(x, self.own_weight)).add_(self.bias)
+            return self._biased(mix(mean, x, self.weight).add_(project(x, self.own_weight)))
         if not isinstance(x, Tensor):
-            return _mix(readout @ mean, x, self.weight) + _mix(readout, x, self.own_weight) + self.bias
+            return mix(readout @ mean, x, self.weight) + mix(readout, x, self.own_weight) + self.bias
         theirs, own = (torch.cat([readout @ mean, readout], 1) @ x).chunk(2, 1)
         return theirs @ self.weight + own @ self.own_weight + self.bias
 
@@ -120,13 +124,6 @@ class GAT(Layer):
         """[F, 2 x heads]: a score is linear in the input, so it needs no wide product."""
         by_head = self.weight.unflatten(1, (self.heads, -1))
         return torch.cat([(by_head * self.source).sum(2), (by_head * self.target).sum(2)], 1)
-
-
-def _mix(operator: Tensor, x: Slots, weight: Tensor) -> Tensor:
-    """operator @ x @ weight, in the cheaper order."""
-    if isinstance(x, Tensor) and (operator.shape[1] < operator.shape[2] or weight.shape[0] <= weight.shape[1]):
-        return (operator @ x) @ weight
-    return operator @ project(x, weight)
 
 
 def _glorot(rows: int, columns: int) -> nn.Parameter:

@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 
 from pipeline.graph.view import Traffic
 from pipeline.model.encoder import centre_vectors
-from pipeline.model.inputs import DistinctNodes, Slots, SparseFeatures, SparseRows, ViewTensors
+from pipeline.model.inputs import DistinctNodes, Slots, SparseFeatures, SparseMatrix, ViewTensors
 from pipeline.options import Recipe
 from pipeline.sampling.batches import BatchRequest, BatchSource, View
 from pipeline.sampling.centres import key_of
@@ -107,8 +106,7 @@ class Feeder:
                 features, mean = features.copy(), mean * mask
                 features.data *= mask[features.indices]
                 features.eliminate_zeros()
-            both_ways = _compressed(features), _compressed(features.tocsc())
-            return DistinctNodes(SparseFeatures(*both_ways, self._move(mean)), self._move(rows))
+            return DistinctNodes(SparseFeatures(SparseMatrix.of(features), self._move(mean)), self._move(rows))
         # Projecting first spares each repeat of a node a wide product, but needs a wide gradient scattered.
         if not self._fixed_shapes and table.shape[1] * (1 - len(table) / rows.size) > self._recipe.hidden / 4:
             return DistinctNodes(table if mask is None else table * self._move(mask), self._move(rows))
@@ -127,10 +125,6 @@ class Feeder:
     def _move(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(array)
         return tensor if self._stream is None else tensor.pin_memory().to(self._device, non_blocking=True)
-
-
-def _compressed(matrix: sparse.csr_array | sparse.csc_array) -> SparseRows:
-    return SparseRows(*(torch.from_numpy(array) for array in (matrix.indices, matrix.indptr, matrix.data)))
 
 
 @torch.no_grad()

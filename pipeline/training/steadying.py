@@ -13,12 +13,12 @@ _BASIS_ROWS = 20_000
 
 
 def principal_directions(rows: np.ndarray, scaling: FeatureScaling, count: int) -> np.ndarray:
-    """float32 [F, up to `count`]: the features' main directions, each times the root of its singular value."""
+    """float32 [F, up to `count`]: the features' main directions, each times its singular value."""
     matrix = torch.from_numpy(scaling.apply(rows[:: -(-len(rows) // _BASIS_ROWS)]))
     with torch.random.fork_rng([]):
         torch.manual_seed(0)
         _, values, directions = torch.svd_lowrank(matrix, min(count, *matrix.shape))
-    return (directions * values.sqrt()).numpy()
+    return (directions * values).numpy()
 
 
 @torch.no_grad()

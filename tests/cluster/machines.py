@@ -35,6 +35,7 @@ class LocalCluster:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def add_node(self):
+        """Call it from the main thread: Ray's processes die with the thread that started them."""
         self.nodes.append(self._add(f"node{len(self._started)}", num_cpus=self.cpus))
 
     def kill_node(self):

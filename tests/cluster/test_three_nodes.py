@@ -1,5 +1,6 @@
 """Three nodes that each hold under half of the graph, and share only an S3 server."""
 
+import os
 import subprocess
 import threading
 from types import SimpleNamespace
@@ -63,8 +64,6 @@ def test_a_submitted_job_agrees_with_one_process(submitted, alone):
 
 
 def test_no_secret_reaches_a_log_or_a_manifest(cluster, submitted):
-    import os
-
     texts = [
         submitted.log,
         *(str(each.manifest) for each in (submitted.graph, submitted.model, submitted.embeddings)),
@@ -129,9 +128,11 @@ def on_requests(suffix, actions):
 def test_training_survives_losing_a_sampler_a_trainer_a_node_and_the_driver(
     cluster, submitted, bucket, s3_server, monkeypatch
 ):
-    def replace_a_node():
+    node_lost = threading.Event()
+
+    def lose_a_node():
         cluster.kill_node()
-        cluster.add_node()
+        node_lost.set()
 
     def nothing():
         pass
@@ -141,7 +142,7 @@ def test_training_survives_losing_a_sampler_a_trainer_a_node_and_the_driver(
         nothing,
         lambda: cluster.processes("ray::RayTrainWorker")[0].kill(),
         nothing,
-        replace_a_node,
+        lose_a_node,
         nothing,
         nothing,
         nothing,
@@ -152,6 +153,8 @@ def test_training_survives_losing_a_sampler_a_trainer_a_node_and_the_driver(
     driver = subprocess.Popen(
         words("train", graph=submitted.graph.url, out=bucket, **settings), stderr=subprocess.PIPE, text=True
     )
+    assert node_lost.wait(300)
+    cluster.add_node()
     log = driver.communicate(timeout=400)[1]
     assert not faults and log.count("lost a worker") >= 2 and "LATEST" not in storage.names(bucket), log
 

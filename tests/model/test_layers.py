@@ -6,9 +6,8 @@ import torch
 from scipy import sparse
 
 from pipeline.graph.view import Neighborhood
-from pipeline.model.inputs import DistinctNodes, SparseFeatures
+from pipeline.model.inputs import DistinctNodes, SparseFeatures, SparseMatrix
 from pipeline.model.layers import GAT, GCN, SAGE
-from pipeline.training.feeding import _compressed
 
 dgl = pytest.importorskip("dgl")
 
@@ -65,7 +64,7 @@ def test_padded_layers_match_dgl(kind, widths, form, pooled):
     inputs = {
         "slots": x[rows],
         "distinct": DistinctNodes(x, rows),
-        "sparse": DistinctNodes(SparseFeatures(_compressed(matrix), _compressed(matrix.tocsc()), mean), rows),
+        "sparse": DistinctNodes(SparseFeatures(SparseMatrix.of(matrix), mean), rows),
     }
     readout = torch.rand(BATCH, 2, SLOTS).softmax(2) if pooled else None
     found, expected = ours(inputs[form], adjacency, readout), theirs(graph, x).reshape(BATCH, SLOTS, -1)

@@ -48,7 +48,7 @@ def gradients(graph, rank, world_size):
         module = nn.parallel.DistributedDataParallel(model) if world_size > 1 else model
         is_real = torch.arange(len(request.ranks)) + rank * len(request.ranks) < 31
         module(feeder_for(graph, recipe).get(request).views, is_real)[0].backward()
-        found.append(torch.cat([value.grad.flatten() for value in model.parameters()]))
+        found.append(torch.cat([value.grad.flatten() for value in model.parameters() if value.requires_grad]))
     return found
 
 
@@ -150,4 +150,4 @@ def test_a_step_has_fixed_shapes_and_reads_no_values_on_the_host(graph, encoder)
     model = Contrast(recipe, 6).to("meta")
     on_meta = [type(view)(*(tensor.to("meta") for tensor in view)) for view in views]
     model(on_meta, torch.ones(30, dtype=torch.bool, device="meta"))[0].backward()
-    assert all(value.grad is not None for value in model.parameters())
+    assert all(value.grad is not None for value in model.parameters() if value.requires_grad)

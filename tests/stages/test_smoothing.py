@@ -20,8 +20,9 @@ def test_the_default_export_matches_its_formula(tmp_path):
         normalize(model.encoder(x[None], links[None], torch.eye(120)[None])[0].detach())
         for links in (adjacency, adjacency & False)
     )
+    looped = example.adjacency + np.eye(120)
     for _ in range(2):
-        encoded = normalize(encoded + normalize((example.adjacency + np.eye(120)) @ encoded))
+        encoded = normalize(encoded + normalize(looped / np.sqrt(looped.sum(0)) @ encoded))
     expected = normalize(0.7 * encoded + 0.3 * alone)
     np.testing.assert_allclose(vectors_of(outputs.embeddings), expected, atol=1e-5)
 

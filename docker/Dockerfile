@@ -1,0 +1,28 @@
+# From the repository's root:
+#   docker build -f docker/Dockerfile --target cpu -t subgcon:cpu .
+#   docker build -f docker/Dockerfile --target cuda -t subgcon:cuda .
+
+FROM python:3.11-slim-bookworm AS base
+# KubeRay's health checks use wget.
+RUN apt-get update && apt-get install --yes --no-install-recommends wget && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home --uid 1000 subgcon && install --directory --owner subgcon /scratch
+ENV SUBGCON_SCRATCH=/scratch NUMBA_CACHE_DIR=/scratch/kernels DGLBACKEND=pytorch \
+    RAY_USAGE_STATS_ENABLED=0 PIP_NO_CACHE_DIR=1
+WORKDIR /home/subgcon
+
+FROM base AS cpu
+COPY . /src
+RUN pip install --constraint /src/constraints.txt --index-url https://download.pytorch.org/whl/cpu torch \
+    && pip install --constraint /src/constraints.txt /src
+USER 1000
+CMD ["subgcon", "--help"]
+
+# PyPI's torch brings its own CUDA libraries, and the container runtime provides the driver.
+FROM base AS cuda
+# For --compile.
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
+COPY . /src
+RUN pip install --constraint /src/constraints.txt /src
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 1000
+CMD ["subgcon", "--help"]

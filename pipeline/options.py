@@ -70,8 +70,8 @@ class EncoderSettings(Settings):
     """gcn, sage, gat, or your own torch module as package.module:Class."""
     layers: int | None = Field(None, ge=1, le=16)
     """Graph layers. They follow --hops where you set it."""
-    hidden: int = Field(512, ge=2, le=8192)
-    """Width of the layers and of the embeddings."""
+    hidden: int = Field(256, ge=2, le=8192)
+    """Width of the layers and of the embeddings. The default rises to 512 and 1024 with that many features."""
     heads: int = Field(4, ge=1)
     """Attention heads of gat."""
     activation: Literal["leaky", "prelu", "relu"] = "leaky"
@@ -179,9 +179,12 @@ class Recipe(ScheduleSettings, ObjectiveSettings, EncoderSettings, SamplerSettin
             raise ValueError("--multi-scale compares one hop with two, so it needs --hops 2 or more")
         return self
 
-    def for_structural_features(self) -> Self:
-        """Neighbours share these almost exactly, so more must be hidden before there is anything to learn."""
-        return self if "feature_mask" in self.model_fields_set else self.model_copy(update={"feature_mask": 0.6})
+    def for_features(self, width: int) -> Self:
+        """With the defaults that depend on the number of features filled in."""
+        defaults: dict[str, Any] = {"hidden": min(max(1 << width.bit_length() >> 1, 256), 1024)}
+        if not width:  # Neighbours share structural features almost exactly, so more must be hidden.
+            defaults["feature_mask"] = 0.6
+        return self.parse(self.model_dump() | {name: defaults[name] for name in defaults.keys() - self.model_fields_set})
 
     def steps_for(self, num_nodes: int) -> int:
         """The model's size does not grow with the graph, so a larger graph needs only a few more steps."""

@@ -29,8 +29,7 @@ def train(**settings: Any) -> Version:
     inputs, job, recipe, workers, _ = parse_groups(settings, TRAIN_GROUPS, optional=[LabelSettings])
     labels = stopping_labels(settings, recipe)
     graphs = [Shards.open(url) for url in inputs.graph]
-    if not graphs[0].feature_width:
-        recipe = recipe.for_structural_features()
+    recipe = recipe.for_features(graphs[0].feature_width)
     identity: dict[str, Any] = {"graphs": [shards.version.name for shards in graphs]}
     if labels:
         from partition.inputs.labels import labels_fingerprint

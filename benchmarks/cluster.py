@@ -1,7 +1,7 @@
 """Three Ray nodes on this machine, each limited to under half of the graph, with METIS and random shards.
 
-    python -m benchmarks.cluster --data /tmp/graphs                    remote bytes and subgraphs a second
-    python -m benchmarks.cluster --data /tmp/graphs --minutes 10       memory while a slow trainer runs
+python -m benchmarks.cluster --data /tmp/graphs                    remote bytes and subgraphs a second
+python -m benchmarks.cluster --data /tmp/graphs --minutes 10       memory while a slow trainer runs
 """
 
 import json

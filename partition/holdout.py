@@ -46,9 +46,7 @@ def add_held_out(contents: Contents, graph: GraphInput, share: float, draft: Dra
     counts = dict(contents.details["counts"], edge_rows_held_out=num_rows)
     counts["edge_rows"] -= num_rows
     counts["self_loops"] = max(counts["self_loops"] - 2 * num_rows, 0)
-    return Contents(
-        [*contents.files, draft.stage(HELD_OUT, buffer.getvalue())], contents.details | {"counts": counts}
-    )
+    return Contents([*contents.files, draft.stage(HELD_OUT, buffer.getvalue())], contents.details | {"counts": counts})
 
 
 def read_held_out(graph: Version) -> pa.Table | None:

@@ -143,9 +143,7 @@ def _commit(draft: Draft, url: str, header: dict[str, Any], contents: Contents) 
     text = json.dumps({**header, **contents.details, "files": files}, indent=1)
     try:
         with ThreadPoolExecutor(8) as pool:
-            list(
-                pool.map(lambda entry: storage.copy(draft.staged_url(entry), f"{url}/{entry['path']}"), files)
-            )
+            list(pool.map(lambda entry: storage.copy(draft.staged_url(entry), f"{url}/{entry['path']}"), files))
     except BaseException:
         storage.remove(url)
         raise

@@ -60,9 +60,7 @@ def connect(address: str, min_cpus: int = 0) -> Iterator[None]:
 @contextmanager
 def _cluster(address: str) -> Iterator[None]:
     if address.startswith(("http://", "https://", "ray://")):
-        raise UserError(
-            "--ray takes the head's HOST:PORT; for a dashboard URL, use `subgcon submit --address`"
-        )
+        raise UserError("--ray takes the head's HOST:PORT; for a dashboard URL, use `subgcon submit --address`")
     import ray
 
     with environment({"RAY_OVERRIDE_JOB_RUNTIME_ENV": "1"}):

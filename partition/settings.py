@@ -92,10 +92,6 @@ class JobSettings(Settings):
     @field_validator("out")
     @classmethod
     def _outlives_the_job(cls, out: str) -> str:
-        if (
-            "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-            and "://" not in out
-            and not out.startswith(("/", "~"))
-        ):
+        if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and "://" not in out and not out.startswith(("/", "~")):
             raise ValueError("Ray deletes a job's working folder; give a URL or an absolute path")
         return out

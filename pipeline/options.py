@@ -184,7 +184,9 @@ class Recipe(ScheduleSettings, ObjectiveSettings, EncoderSettings, SamplerSettin
         defaults: dict[str, Any] = {"hidden": min(max(1 << width.bit_length() >> 1, 256), 1024)}
         if not width:  # Neighbours share structural features almost exactly, so more must be hidden.
             defaults["feature_mask"] = 0.6
-        return self.parse(self.model_dump() | {name: defaults[name] for name in defaults.keys() - self.model_fields_set})
+        return self.parse(
+            self.model_dump() | {name: defaults[name] for name in defaults.keys() - self.model_fields_set}
+        )
 
     def steps_for(self, num_nodes: int) -> int:
         """The model's size does not grow with the graph, so a larger graph needs only a few more steps."""

@@ -47,6 +47,4 @@ def bucket(s3_server):
 @pytest.fixture(params=["disk", "s3"])
 def store(request, tmp_path):
     """An empty output URL, once on disk and once on S3."""
-    return (
-        str(tmp_path / "store") if request.param == "disk" else request.getfixturevalue("bucket") + "/store"
-    )
+    return str(tmp_path / "store") if request.param == "disk" else request.getfixturevalue("bucket") + "/store"

@@ -32,9 +32,7 @@ class Example:
         ends = ((num_nodes - 1) * random.random((num_edges, 2)) ** [1, 2.5]).astype(np.int64)
         edges = np.unique(np.sort(ends[ends[:, 0] != ends[:, 1]]), axis=0)
         features = random.normal(size=(num_nodes, width)) * (random.random((num_nodes, width)) < density)
-        return cls(
-            edges, features.astype(np.float32), random.uniform(0.1, 2, len(edges)) if weighted else None
-        )
+        return cls(edges, features.astype(np.float32), random.uniform(0.1, 2, len(edges)) if weighted else None)
 
     @property
     def adjacency(self):

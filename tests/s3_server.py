@@ -38,9 +38,7 @@ class S3Server:
             if self._random.random() < self.failure_rate:
                 self.num_failed += 1
                 environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
-                status, code = self._random.choice(
-                    [("503 Slow Down", "SlowDown"), ("500 Error", "InternalError")]
-                )
+                status, code = self._random.choice([("503 Slow Down", "SlowDown"), ("500 Error", "InternalError")])
                 start_response(status, [("Content-Type", "application/xml")])
                 return [f"<Error><Code>{code}</Code><Message>injected</Message></Error>".encode()]
             if self._moto is None:

@@ -62,9 +62,7 @@ def test_a_list_flag_takes_several_paths(tmp_path):
 
 def test_inspect_reports_and_verifies(inputs, tmp_path):
     outputs = subgcon.run(**inputs, max_steps=0, hidden=4, out=tmp_path / "out")
-    assert (
-        json.loads(command("inspect", tmp_path / "out" / "graph", "--json").stdout)["counts"]["nodes"] == 120
-    )
+    assert json.loads(command("inspect", tmp_path / "out" / "graph", "--json").stdout)["counts"]["nodes"] == 120
     assert command("inspect", tmp_path / "out", "--verify").stdout.count("every file matches") == 3
     lost = outputs.embeddings.files()[0]["path"]
     storage.remove(f"{outputs.embeddings.url}/{lost}")

@@ -92,9 +92,7 @@ def test_other_kinds_and_newer_formats_are_refused(tmp_path):
     version = put(str(tmp_path), "a")
     with pytest.raises(UserError, match="holds model"):
         resolve(tmp_path, "graph")
-    storage.write_bytes(
-        f"{version.url}/manifest.json", json.dumps(version.manifest | {"format_version": 99}).encode()
-    )
+    storage.write_bytes(f"{version.url}/manifest.json", json.dumps(version.manifest | {"format_version": 99}).encode())
     with pytest.raises(UserError, match="upgrade"):
         resolve(tmp_path)
 

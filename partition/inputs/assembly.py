@@ -21,9 +21,7 @@ from partition.shards import MAX_NODES
 MAX_NAMES_IN_NOTES = 20
 
 
-def assemble(
-    edges: Sequence[Table], nodes: Sequence[Table], settings: InputSettings, text_ids: bool
-) -> GraphInput:
+def assemble(edges: Sequence[Table], nodes: Sequence[Table], settings: InputSettings, text_ids: bool) -> GraphInput:
     edge_columns = [columns.edge_columns(table, settings) for table in edges]
     id_columns = [columns.id_column(table, settings.id_column, "--id-column") for table in nodes]
     weighted = _check_alike(edges, edge_columns)
@@ -31,9 +29,7 @@ def assemble(
     bipartite = settings.bipartite or any(table.declared.bipartite for table in edges)
     ids = [(table, chosen[:2]) for table, chosen in zip(edges, edge_columns, strict=True)]
     ids += [(table, [column]) for table, column in zip(nodes, id_columns, strict=True) if column is not None]
-    found = {
-        kind for table, chosen in ids for kind in _id_types(table, chosen, text_ids or settings.ids_as_text)
-    }
+    found = {kind for table, chosen in ids for kind in _id_types(table, chosen, text_ids or settings.ids_as_text)}
     as_text = text_ids or settings.ids_as_text or bipartite or values.TEXT in found
     id_type = values.TEXT if as_text else pa.int64()
 
@@ -166,9 +162,7 @@ def _list_width(table: Table, column: int) -> int | None:
     return usual[0]["mode"].as_py() if len(usual) else 0
 
 
-def _declared_nodes(
-    edges: Sequence[Table], id_type: pa.DataType, first_id: int, bipartite: bool
-) -> list[Nodes]:
+def _declared_nodes(edges: Sequence[Table], id_type: pa.DataType, first_id: int, bipartite: bool) -> list[Nodes]:
     """The nodes that a format counts, so that those without edges are kept."""
     shapes = [table.declared.shape for table in edges if table.declared.shape]
     if not shapes:

@@ -75,9 +75,7 @@ def _chunked(file: InputFile) -> Bundle:
     def chunks(entry: dict[str, Any]) -> list[InputFile]:
         # The order in the metadata numbers the nodes, so each file is listed on its own.
         folder = file.url.rpartition("/")[0]
-        urls = [
-            path if path.startswith("/") or "://" in path else f"{folder}/{path}" for path in entry["data"]
-        ]
+        urls = [path if path.startswith("/") or "://" in path else f"{folder}/{path}" for path in entry["data"]]
         return [chunk for url in urls for chunk in list_files([url], file.name)]
 
     try:
@@ -105,16 +103,12 @@ def _chunked(file: InputFile) -> Bundle:
         if nodes and nodes[0].sample is None:
             num_rows = sum(part.estimated_rows for table in nodes for part in table.slices)
             if num_rows != num_nodes:
-                raise UserError(
-                    f"{file.name} declares {num_nodes:,} nodes, and {key!r} has {num_rows:,} rows"
-                )
+                raise UserError(f"{file.name} declares {num_nodes:,} nodes, and {key!r} has {num_rows:,} rows")
         notes = [f"the edge data {edge_data} was not read"] if edge_data else []
         edges = [replace(table, notes=notes) for table in headerless(edge_files, "edge")]
         return _counted(edges, nodes, num_nodes, file.name)
 
-    return Bundle(
-        [file, *edge_files, *(chunk for files in node_data.values() for chunk in files)], open_chunks
-    )
+    return Bundle([file, *edge_files, *(chunk for files in node_data.values() for chunk in files)], open_chunks)
 
 
 def _open_saved(file: InputFile, settings: InputSettings) -> Tables:

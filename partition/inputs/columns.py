@@ -14,9 +14,7 @@ NONE = "none"
 _NOT_ENDS = (names.WEIGHT | names.LABEL | names.SPLIT) - {"y"}
 # 1,234.5, $5 and 5% count as numbers here, so that their column is refused and not skipped.
 _LIKE_A_NUMBER = re.compile(r"(?i)true|false|-?inf|[-+\u2212($€£ ]*[\d.,' \xa0]+(e[-+]?\d+)?[%)$€£ -]*")
-_LIKE_A_LIST = re.compile(
-    r"[\[({]\s*[-+.\d]|(?!-?\d{1,3}([ ,]\d{3})+([.,]\d+)?$)[-+.\deE]+([ ,;]+[-+.\deE]+)+$"
-)
+_LIKE_A_LIST = re.compile(r"[\[({]\s*[-+.\d]|(?!-?\d{1,3}([ ,]\d{3})+([.,]\d+)?$)[-+.\deE]+([ ,;]+[-+.\deE]+)+$")
 
 
 def listed(table: Table) -> str:
@@ -96,9 +94,7 @@ def _has_other_ends(table: Table) -> bool:
     """Whether rows look like head, relation, tail, where the first two columns are not the edge."""
     if table.sample is None:
         return False
-    first, second, third = (
-        {cell for cell in column if not values.is_number(cell)} for column in table.sample[:3]
-    )
+    first, second, third = ({cell for cell in column if not values.is_number(cell)} for column in table.sample[:3])
     return bool((first & third) - {""}) and not first & second
 
 
@@ -134,9 +130,7 @@ def id_type(table: Table, column: int) -> pa.DataType:
     if values.is_string(kind) or kind == pa.null():
         return values.TEXT if table.sample is None else pa.int64()
     if not values.is_numeric(kind) or kind == pa.bool_():
-        raise UserError(
-            f"{table.name}: the ids in {table.names[column]!r} are {kind}; store integers or text"
-        )
+        raise UserError(f"{table.name}: the ids in {table.names[column]!r} are {kind}; store integers or text")
     return pa.int64()
 
 
@@ -158,9 +152,7 @@ def feature_columns(table: Table, ids: int | None, settings: InputSettings) -> l
         return []
     ignored = {ids, *find_all(table, settings.ignore_columns, "--ignore-columns")}
     if settings.feature_columns:
-        chosen = [
-            i for i in find_all(table, settings.feature_columns, "--feature-columns") if i not in ignored
-        ]
+        chosen = [i for i in find_all(table, settings.feature_columns, "--feature-columns") if i not in ignored]
         for column in chosen:
             kind = _type(table, column)
             if holds(table, column) == "other" and not values.is_string(kind):
@@ -187,9 +179,7 @@ def feature_columns(table: Table, ids: int | None, settings: InputSettings) -> l
         problem = f"{table.names[unread[0]]!r} holds neither numbers nor lists of numbers"
     else:
         return numbers
-    raise UserError(
-        f"{table.name}: {problem} ({listed(table)}); choose with --feature-columns or --ignore-columns"
-    )
+    raise UserError(f"{table.name}: {problem} ({listed(table)}); choose with --feature-columns or --ignore-columns")
 
 
 def holds(table: Table, column: int) -> str:

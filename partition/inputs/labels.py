@@ -45,9 +45,7 @@ def read_labels(settings: LabelSettings, id_type: pa.DataType) -> pa.Table:
     read_as = pa.int64() if pa.types.is_integer(id_type) else values.TEXT
     ogb = named(files, r"node-label\.csv(\.gz)?")
     given = (settings.label_id_column, settings.label_column, settings.split_column)
-    options = TextOptions(
-        "label", settings.label_header, settings.label_delimiter, settings.label_comments, given
-    )
+    options = TextOptions("label", settings.label_header, settings.label_delimiter, settings.label_comments, given)
     batches: list[pa.Table] = []
     next_id = 0
     for table in headerless(ogb, "label") if ogb else open_tables(files, options):
@@ -95,9 +93,7 @@ def _columns(table: Table, settings: LabelSettings) -> tuple[int | None, int, di
             )
         label = others[0]
     if pa.types.is_nested(table.types[label]):
-        raise UserError(
-            f"{table.name}: {table.names[label]!r} holds {table.types[label]}; give one class a node"
-        )
+        raise UserError(f"{table.name}: {table.names[label]!r} holds {table.types[label]}; give one class a node")
     return id_column, label, splits
 
 
@@ -121,9 +117,7 @@ def _labels(rows: Rows) -> pa.Array:
         labels = labels.cast(pa.float64())
         labels = pc.if_else(pc.is_nan(labels), None, labels)
         if (row := values.first_true(pc.not_equal(labels, pc.round(labels)))) is not None:
-            raise UserError(
-                f"{rows.where(row)}: the label {labels[row]} is not a class; use integers or text"
-            )
+            raise UserError(f"{rows.where(row)}: the label {labels[row]} is not a class; use integers or text")
     return values.trimmed(labels.cast(pa.string()))
 
 
@@ -171,7 +165,5 @@ def _once_each(labelled: pa.Table) -> pa.Table:
     counts = pc.value_counts(labelled["id"])
     repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
     if len(repeated):
-        raise UserError(
-            f"--labels: the id {repeated[0].as_py()!r} has two labels or splits; keep one row for it"
-        )
+        raise UserError(f"--labels: the id {repeated[0].as_py()!r} has two labels or splits; keep one row for it")
     return labelled

@@ -50,9 +50,7 @@ def graph_tables(graph: Any, name: str, settings: InputSettings) -> tuple[list[T
         raise UserError(f"expected a DGLGraph, or a PyG Data with an edge_index, not {type(graph).__name__}")
 
     arrays, columns = [_to_numpy(end) for end in ends], ["src", "dst"]
-    weight = settings.weight_column or next(
-        (key for key in edge_data if names.key(key) in names.WEIGHT), NONE
-    )
+    weight = settings.weight_column or next((key for key in edge_data if names.key(key) in names.WEIGHT), NONE)
     if weight in edge_data:
         arrays, columns = [*arrays, _to_numpy(edge_data[weight]).reshape(-1)], [*columns, weight]
         if len(arrays[2]) != len(arrays[0]):

@@ -63,9 +63,7 @@ def open_parquet(file: InputFile) -> Table | None:
     if len(set(schema.names)) < len(schema.names):
         raise UserError(f"{file.name} has two columns of one name; rename one")
     folder_values = {
-        key: unquote(value)
-        for key, value in re.findall(r"/(\w+)=([^/]*)(?=/)", file.name)
-        if key not in schema.names
+        key: unquote(value) for key, value in re.findall(r"/(\w+)=([^/]*)(?=/)", file.name) if key not in schema.names
     }
     slices: list[Slice] = []
     first_group = first_row = num_rows = num_bytes = 0

@@ -43,8 +43,7 @@ class Edges(_Piece):
             yield EdgeBatch(src, dst, weight, rows.count - kept.count)
         if self.declared.num_rows not in (None, num_rows):
             raise UserError(
-                f"{self.name} declares {self.declared.num_rows:,} entries and holds {num_rows:,}; "
-                "was it cut short?"
+                f"{self.name} declares {self.declared.num_rows:,} entries and holds {num_rows:,}; was it cut short?"
             )
 
     def _ids(self, rows: Rows, side: int) -> pa.Array:
@@ -72,9 +71,7 @@ class Nodes(_Piece):
         columns, names, widths = (self.columns, self.names, self.widths) if with_features else ((), (), ())
         batch_rows = min(BATCH_ROWS, BATCH_VALUES // max(1, total_width(widths)))
         next_id = self.first_id
-        for rows in self.source.read(
-            [*columns] if self.id_column is None else [self.id_column, *columns], batch_rows
-        ):
+        for rows in self.source.read([*columns] if self.id_column is None else [self.id_column, *columns], batch_rows):
             if self.id_column is None:
                 ids = row_numbers(next_id, rows.count, self.id_type)
                 next_id += rows.count
@@ -98,9 +95,7 @@ def without_nulls(rows: Rows, keys: list[pa.Array]) -> tuple[Rows, list[pa.Array
         return rows, keys
     kept = pc.indices_nonzero(pc.and_(keys[0].is_valid(), keys[-1].is_valid()))
     columns = [values.plain(column).take(kept) for column in rows.columns]
-    remaining = replace(
-        rows, columns=columns, count=len(kept), where=lambda row: rows.where(kept[row].as_py())
-    )
+    remaining = replace(rows, columns=columns, count=len(kept), where=lambda row: rows.where(kept[row].as_py()))
     return remaining, [key.take(kept) for key in keys]
 
 

@@ -106,9 +106,7 @@ class TextSlice:
                 return b""
             where = self._locate(offset, block.count(b"\n", 0, match.start()))
             if is_error:
-                raise UserError(
-                    f"{where}: {line[:60]!r} starts with a spreadsheet error; correct or delete it"
-                )
+                raise UserError(f"{where}: {line[:60]!r} starts with a spreadsheet error; correct or delete it")
             raise unclear_comment(where, line, layout.comments_flag)
 
         if layout.comments != "no":
@@ -131,9 +129,7 @@ class TextSlice:
             if "UTF8" in str(error):
                 raise UserError(f"{where}: the text is not UTF-8; save the file as UTF-8") from None
             problem = (row[2] if row else str(error))[:120].strip()
-            raise UserError(
-                f"{where}: {problem!r}; give every row the same columns, and close each quote"
-            ) from None
+            raise UserError(f"{where}: {problem!r}; give every row the same columns, and close each quote") from None
 
     def _check_quotes(self, block: bytes, offset: int, num_rows: int) -> None:
         """Arrow lets a quote that is never closed swallow the rows after it."""

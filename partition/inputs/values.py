@@ -66,9 +66,7 @@ def as_numpy(column: pa.Array) -> np.ndarray:
 
 
 def from_numpy(values: np.ndarray) -> pa.Array:
-    values = np.ascontiguousarray(
-        values, np.uint8 if values.dtype == bool else values.dtype.newbyteorder("=")
-    )
+    values = np.ascontiguousarray(values, np.uint8 if values.dtype == bool else values.dtype.newbyteorder("="))
     kind = pa.from_numpy_dtype(values.dtype)
     return pa.Array.from_buffers(kind, values.size, [None, pa.py_buffer(values.reshape(-1))])
 

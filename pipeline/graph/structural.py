@@ -50,7 +50,9 @@ def add_structural_features(machines: Machines) -> None:
                 machines.drop(before)
         machines.drop(terms[-2])
         values, vectors = np.linalg.eigh(sum(machines.map(partial(_gram, terms[-1]))))
-        whitening = ((vectors * (values.clip(0) / values[-1] + 1e-6) ** _WHITENING_POWER) @ vectors.T).astype(np.float32)
+        whitening = ((vectors * (values.clip(0) / values[-1] + 1e-6) ** _WHITENING_POWER) @ vectors.T).astype(
+            np.float32
+        )
         if round + 1 < _ROUNDS:
             compute(f"structure-{round + 1}-0", partial(_whitened, terms[-1], whitening, padding))
         else:

@@ -5,10 +5,14 @@ Shapes throughout the model: B subgraphs, K slots, U distinct nodes, F features,
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numba import njit
 from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
+
+_SCATTER_COST = 48  # Scattering a row costs about as much as projecting this many features.
 
 
 class SparseRows(NamedTuple):
@@ -63,7 +67,7 @@ class _SparseProduct(torch.autograd.Function):
 
 
 class DistinctNodes(NamedTuple):
-    """Wide features, which are cheaper to project once for each node than once for each slot."""
+    """The form used on CPUs: features once for each node, not once for each slot."""
 
     features: Tensor | SparseFeatures  # [U, F]
     rows: Tensor  # [B, K]
@@ -84,12 +88,41 @@ def mix(operator: Tensor, x: Slots, weight: Tensor) -> Tensor:
     if isinstance(x, Tensor):
         narrows = weight.shape[0] > weight.shape[1] and operator.shape[1] == operator.shape[2]
         return operator @ (x @ weight) if narrows else (operator @ x) @ weight
-    # The operator is mostly zeros, so it reads the projected nodes directly and no slot gets a copy.
-    b, r, k = operator.nonzero(as_tuple=True)
-    entries = operator[b, r, k].numpy(), ((b * operator.shape[1] + r).numpy(), x.rows[b, k].numpy())
+    # The operator is mostly zeros, so it reads the distinct nodes directly and no slot gets a copy.
+    arrays = _compress(operator.contiguous().numpy(), x.rows.numpy())
+    if isinstance(x.features, Tensor) and not _is_wide(x.features, x.rows):
+        values, columns, offsets = map(torch.from_numpy, arrays)
+        return SparseRows(columns, offsets, values).times(x.features).unflatten(0, operator.shape[:2]) @ weight
     projected = _project_distinct(x, weight)
-    matrix = sparse.coo_array(entries, shape=(operator.shape[0] * operator.shape[1], len(projected)))
+    matrix = sparse.csr_array(arrays, shape=(len(arrays[2]) - 1, len(projected)))
     return _SparseProduct.apply(projected, SparseMatrix.of(matrix), None, operator.shape[:2])
+
+
+def spread_if_narrow(x: Slots) -> Slots:
+    """The better form for `project`."""
+    if isinstance(x, Tensor) or not isinstance(x.features, Tensor) or _is_wide(x.features, x.rows):
+        return x
+    return x.features.index_select(0, x.rows.flatten()).unflatten(0, x.rows.shape)
+
+
+def _is_wide(features: Tensor, rows: Tensor) -> bool:
+    """Projecting first spares each repeat of a node a wide product, but has a wide gradient to scatter."""
+    return features.shape[1] * (1 - len(features) / rows.numel()) > _SCATTER_COST
+
+
+@njit(nogil=True, cache=True)
+def _compress(operator: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The values, columns and offsets of `operator` as a [B x R, U] matrix."""
+    count, height, width = operator.shape
+    values, columns = np.empty(operator.size + 1, np.float32), np.empty(operator.size + 1, np.int32)
+    offsets, n = np.zeros(count * height + 1, np.int32), np.uint64(0)
+    for b in range(count):
+        for r in range(height):
+            for k in range(width):
+                values[n], columns[n] = operator[b, r, k], rows[b, k]
+                n += np.uint64(operator[b, r, k] != 0)
+            offsets[b * height + r + 1] = n
+    return values[:n], columns[:n], offsets
 
 
 def _project_distinct(x: DistinctNodes, weight: Tensor) -> Tensor:

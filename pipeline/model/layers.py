@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from pipeline.graph.aggregate import attend, sum_neighbors
 from pipeline.graph.view import Neighborhood
-from pipeline.model.inputs import Slots, mix, project
+from pipeline.model.inputs import Slots, mix, project, spread_if_narrow
 
 
 class Layer(nn.Module, ABC):
@@ -44,12 +44,12 @@ class GCN(Layer):
     """D^-1/2 (A + I) D^-1/2 X W + b (Kipf and Welling, 2017)."""
 
     def forward(self, x: Slots, adjacency: Tensor, readout: Tensor | None = None) -> Tensor:
-        operator = adjacency.float()
+        operator = _as_float(adjacency)
         operator.diagonal(dim1=1, dim2=2).fill_(1)
         scale = operator.sum(2, keepdim=True).rsqrt()
         if readout is None:
             return self._biased(mix(operator.mul_(scale).mul_(scale.mT), x, self.weight))
-        return mix((readout * scale.mT) @ operator * scale.mT, x, self.weight).add_(self.bias)
+        return self._biased(mix((readout * scale.mT) @ operator * scale.mT, x, self.weight))
 
     def send(self, x: Tensor, degrees: Tensor) -> Tensor:
         return (x @ self.weight if self.narrows else x) * (degrees + 1).rsqrt()
@@ -68,10 +68,10 @@ class SAGE(Layer):
         self.message_width = 2 * out_width if self.narrows else in_width
 
     def forward(self, x: Slots, adjacency: Tensor, readout: Tensor | None = None) -> Tensor:
-        mean = adjacency.float()
+        mean = _as_float(adjacency)
         mean.div_(mean.sum(2, keepdim=True).clamp_(min=1))
         if readout is None:
-            return self._biased(mix(mean, x, self.weight).add_(project(x, self.own_weight)))
+            return self._biased(mix(mean, x, self.weight).add_(project(spread_if_narrow(x), self.own_weight)))
         if not isinstance(x, Tensor):
             return mix(readout @ mean, x, self.weight) + mix(readout, x, self.own_weight) + self.bias
         theirs, own = (torch.cat([readout @ mean, readout], 1) @ x).chunk(2, 1)
@@ -100,19 +100,21 @@ class GAT(Layer):
         self.target = _glorot(heads, out_width // heads)
 
     def forward(self, x: Slots, adjacency: Tensor, readout: Tensor | None = None) -> Tensor:
-        source, target = project(x, self._score_weight()).mT.contiguous().chunk(2, 1)  # [B, heads, K] each
-        looped = adjacency | torch.eye(adjacency.shape[1], dtype=torch.bool, device=adjacency.device)
-        scores = functional.leaky_relu(target[..., None] + source[:, :, None], self.SLOPE)
-        attention = scores.add_(torch.where(looped, 0.0, -1e9)[:, None]).softmax(3)
+        by_head = self.weight.unflatten(1, (self.heads, -1))
+        x = spread_if_narrow(x)
+        source, target = project(x, self._score_weight()).permute(2, 0, 1).contiguous().chunk(2)  # [heads, B, K]
+        excluded = _as_float(adjacency).sub_(1).mul_(1e9)
+        excluded.diagonal(dim1=1, dim2=2).zero_()
+        attention = functional.leaky_relu_((target[..., None] + source[:, :, None]).add_(excluded), self.SLOPE).softmax(
+            3
+        )
         if readout is not None:
-            attention = readout[:, None] @ attention
+            attention = readout @ attention
         if readout is not None and isinstance(x, Tensor):
-            pooled = (attention.flatten(1, 2) @ x).unflatten(1, (self.heads, -1))
-            mixed = torch.einsum("bhrf,fhd->brhd", pooled, self.weight.unflatten(1, (self.heads, -1)))
-        else:
-            values = project(x, self.weight).unflatten(2, (self.heads, -1)).transpose(1, 2)
-            mixed = (attention @ values).transpose(1, 2)
-        return mixed.flatten(2) + self.bias
+            pooled = (attention.transpose(0, 1).flatten(1, 2) @ x).unflatten(1, (self.heads, -1))
+            return self._biased(torch.einsum("bhrf,fhd->brhd", pooled, by_head).flatten(2))
+        heads = zip(attention, by_head.unbind(1), strict=True)
+        return self._biased(torch.cat([weights @ project(x, weight) for weights, weight in heads], 2))
 
     def send(self, x: Tensor, degrees: Tensor) -> Tensor:
         return x @ torch.cat([self.weight, self._score_weight()], 1)
@@ -124,6 +126,10 @@ class GAT(Layer):
         """[F, 2 x heads]: a score is linear in the input, so it needs no wide product."""
         by_head = self.weight.unflatten(1, (self.heads, -1))
         return torch.cat([(by_head * self.source).sum(2), (by_head * self.target).sum(2)], 1)
+
+
+def _as_float(adjacency: Tensor) -> Tensor:
+    return adjacency.view(torch.uint8).float()  # Torch converts bytes much faster than booleans.
 
 
 def _glorot(rows: int, columns: int) -> nn.Parameter:

@@ -64,9 +64,7 @@ class BatchSource(Protocol):
 class BatchMaker:
     """Samples on this machine. It is a `BatchSource`, and may be called from several threads."""
 
-    def __init__(
-        self, graphs: Sequence[Graph], recipe: Recipe, scaling: FeatureScaling, parallelism: int = 1
-    ) -> None:
+    def __init__(self, graphs: Sequence[Graph], recipe: Recipe, scaling: FeatureScaling, parallelism: int = 1) -> None:
         self._samplers = [Sampler(graph, recipe, scaling) for graph in graphs]
         self._recipe, self.scaling, self.parallelism = recipe, scaling, parallelism
 

@@ -31,7 +31,7 @@ def find_links(
     table, cells = new_table(width, 8), np.empty(width, np.uint64)
     maybe_member = np.zeros(1 << _FILTER_BITS, np.uint8)
     low_bits = np.uint32(len(maybe_member) - 1)
-    starts, order = np.empty(width, np.int64), np.empty(width, np.int64)
+    starts, degrees, order = np.empty(width, np.int64), np.empty(width, np.int64), np.empty(width, np.int64)
     hits = np.empty((_SEARCH_COST + 1) * width + 1, np.int64)
     n = 0
     for b in range(count):
@@ -42,8 +42,8 @@ def find_links(
         size = 0
         while size < width and members[b, size] >= 0:
             node = members[b, size]
-            starts[size] = indptr[node]
-            order[size] = (indptr[node + 1] - indptr[node]) * width + size
+            starts[size], degrees[size] = indptr[node], indptr[node + 1] - indptr[node]
+            order[size] = degrees[size] * width + size
             maybe_member[np.uint32(node) & low_bits] = 1
             prefetch(neighbors, starts[size])
             prefetch(neighbors, starts[size] + 16)
@@ -52,9 +52,12 @@ def find_links(
         for u in range(size):
             if not asked[b, u]:
                 continue
-            start, degree, num_hits, larger = starts[u], order[u] // width, 0, 0
+            start, degree, num_hits, larger = starts[u], degrees[u], 0, 0
             for v in range(size):
-                larger += order[v] > order[u]
+                larger += order[np.uint64(v)] > order[np.uint64(u)]
+            soon = min(u + 2, size - 1)
+            for line in range(32, min(degrees[soon], 512), 16):
+                prefetch(neighbors, starts[soon] + line)
             if degree <= _SEARCH_COST * larger:
                 for slot in range(start, start + degree):
                     hits[np.uint64(num_hits)] = slot

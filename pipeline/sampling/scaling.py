@@ -32,7 +32,9 @@ class FeatureScaling:
         shift = np.where(filled > _DENSE_COLUMN, rows.mean(axis=0, dtype=np.float64), 0).astype(np.float32)
         centred = rows - shift
         spread = np.sqrt(np.einsum("nf,nf->f", centred, centred, dtype=np.float64) / np.maximum(counts, 1))
-        scale = np.divide((1 - np.log(filled)) ** _RARITY_POWER, spread, out=np.zeros_like(spread), where=spread > 1e-36)
+        scale = np.divide(
+            (1 - np.log(filled)) ** _RARITY_POWER, spread, out=np.zeros_like(spread), where=spread > 1e-36
+        )
         uncentred = cls(shift, scale.astype(np.float32), np.zeros_like(shift), bool(filled.mean() < _SPARSE_MATRIX))
         return replace(uncentred, mean=uncentred.apply(rows).mean(axis=0, dtype=np.float64).astype(np.float32))
 

@@ -107,8 +107,7 @@ class Feeder:
                 features.data *= mask[features.indices]
                 features.eliminate_zeros()
             return DistinctNodes(SparseFeatures(SparseMatrix.of(features), self._move(mean)), self._move(rows))
-        # Projecting first spares each repeat of a node a wide product, but needs a wide gradient scattered.
-        if not self._fixed_shapes and table.shape[1] * (1 - len(table) / rows.size) > self._recipe.hidden / 4:
+        if not self._fixed_shapes:
             return DistinctNodes(table if mask is None else table * self._move(mask), self._move(rows))
         x = table.index_select(0, self._move(rows).flatten()).unflatten(0, rows.shape)
         return x if mask is None else x.mul_(self._move(mask))

@@ -57,9 +57,7 @@ class LocalCluster:
     def _add(self, name, **options):
         own = {"object_store_memory": 400 << 20, "runtime_env_dir_name": f"code-{name}"}
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        with environment(
-            {"SUBGCON_SCRATCH": str(self.folder / name), "RAY_TMPDIR": str(self.folder), "PATH": path}
-        ):
+        with environment({"SUBGCON_SCRATCH": str(self.folder / name), "RAY_TMPDIR": str(self.folder), "PATH": path}):
             self._started.append(self._cluster.add_node(**own, **options))
         return self._started[-1]
 

@@ -47,9 +47,7 @@ def test_a_private_ray_is_private_finds_credentials_and_leaves_nothing(tmp_path,
         patch.setenv("AWS_PROFILE", "on-file")
         for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "RAY_AUTH_MODE", "RAY_AUTH_TOKEN"):
             patch.delenv(name)
-        processes, addresses = watch(
-            words("run", **inputs, **recipe, out=bucket, trainers=2, samplers=2, ray="local")
-        )
+        processes, addresses = watch(words("run", **inputs, **recipe, out=bucket, trainers=2, samplers=2, ray="local"))
     assert len(addresses) > 5 and [address for address in addresses if not is_loopback(address)] == []
     _, alive = psutil.wait_procs(processes, timeout=3)
     assert len(processes) > 5 and [each.cmdline() for each in alive if each.status() != "zombie"] == []
@@ -60,9 +58,7 @@ def test_a_private_ray_is_private_finds_credentials_and_leaves_nothing(tmp_path,
 def test_cora_from_files_to_s3(real_graphs, bucket):
     cora = {name: real_graphs / "cora" / f"{name}.parquet" for name in ("edges", "nodes")}
     data = command("run", **cora, parts=4, trainers=2, samplers=2, out=bucket).stdout.strip() + "/data"
-    scores = subgcon.evaluate(
-        embeddings=f"{bucket}/embeddings", labels=real_graphs / "cora" / "labels.parquet"
-    )
+    scores = subgcon.evaluate(embeddings=f"{bucket}/embeddings", labels=real_graphs / "cora" / "labels.parquet")
     print(f"Cora's test accuracy: {scores['accuracy']:.1%}")
     assert scores["accuracy"] >= 0.81 and scores["accuracy"] > scores["baselines"]["features"]["accuracy"]
 

@@ -101,9 +101,7 @@ def test_a_jobs_mistake_comes_back_as_its_exit_status(cluster, submitted, bucket
 
 def test_a_wrong_token_is_refused(cluster, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", "0" * 64)
-    assert (
-        "cannot submit" in command("submit", "--address", cluster.dashboard, "inspect", "x", expect=2).stderr
-    )
+    assert "cannot submit" in command("submit", "--address", cluster.dashboard, "inspect", "x", expect=2).stderr
 
 
 def test_an_error_on_one_rank_stops_all_and_is_shown(cluster, submitted, bucket):
@@ -163,9 +161,7 @@ def test_training_survives_losing_a_sampler_a_trainer_a_node_and_the_driver(
     np.testing.assert_array_equal(weights_of(resolve(bucket)), weights_of(submitted.model))
 
 
-def test_export_survives_a_lost_worker_and_failing_requests(
-    cluster, submitted, bucket, s3_server, monkeypatch
-):
+def test_export_survives_a_lost_worker_and_failing_requests(cluster, submitted, bucket, s3_server, monkeypatch):
     faults = [lambda: None] * 3 + [lambda: cluster.processes("ray::ShardServer")[0].kill()]
     monkeypatch.setattr(s3_server, "before_request", on_requests("/done/part-", faults))
     monkeypatch.setattr(s3_server, "failure_rate", 0.1)

@@ -23,12 +23,8 @@ from tests.inputs.reading import read
 
 reuses_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 INTEGERS = st.integers(-(2**63), 2**63 - 1) | st.sampled_from([2**24, 2**24 + 1, 2**53, 2**53 + 1])
-WORDS = st.text(
-    st.characters(exclude_categories=["Cs", "Cc", "Cf", "Z"]) | st.sampled_from(' ,;"#'), min_size=1
-)
-WORDS = WORDS.map(str.strip).filter(lambda word: word.strip(",; ")) | st.sampled_from(
-    ["007", "7", "NA", "1e3"]
-)
+WORDS = st.text(st.characters(exclude_categories=["Cs", "Cc", "Cf", "Z"]) | st.sampled_from(' ,;"#'), min_size=1)
+WORDS = WORDS.map(str.strip).filter(lambda word: word.strip(",; ")) | st.sampled_from(["007", "7", "NA", "1e3"])
 
 
 def as_csv(rows, delimiter):
@@ -38,9 +34,7 @@ def as_csv(rows, delimiter):
 
 
 def as_columns(edges, convert=pa.array):
-    return {
-        name: convert(list(ids)) for name, ids in zip(("src", "dst"), zip(*edges, strict=True), strict=True)
-    }
+    return {name: convert(list(ids)) for name, ids in zip(("src", "dst"), zip(*edges, strict=True), strict=True)}
 
 
 @reuses_files

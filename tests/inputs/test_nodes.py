@@ -123,9 +123,7 @@ def test_npy_rows_are_numbered_across_slices_and_files(save, monkeypatch, order,
 def test_text_rows_are_numbered_across_files(save, monkeypatch):
     monkeypatch.setattr(sniffing, "SLICE_BYTES", 5)
     files = [save("0.5\n1.5\n22.5\n", "a"), save("3.5\n", "b")]
-    assert read(save("0,1\n"), files, id_column="none").nodes == list(
-        enumerate([[0.5], [1.5], [22.5], [3.5]])
-    )
+    assert read(save("0,1\n"), files, id_column="none").nodes == list(enumerate([[0.5], [1.5], [22.5], [3.5]]))
 
 
 def test_npy_rows_start_at_one_beside_matrix_market(save):

@@ -84,7 +84,5 @@ def test_whole_graph_layers_match_dgl(kind, widths):
     degrees = torch.tensor(np.diff(matrix.indptr)).float()[:, None]
     messages = ours.send(x, degrees)
     assert messages.shape[1] == ours.message_width
-    found = ours.receive(
-        Neighborhood(matrix.indptr.astype(int), matrix.indices, messages.numpy()), messages, degrees
-    )
+    found = ours.receive(Neighborhood(matrix.indptr.astype(int), matrix.indices, messages.numpy()), messages, degrees)
     torch.testing.assert_close(found, theirs(graph, x).flatten(1), atol=1e-5, rtol=1e-4)

@@ -76,9 +76,7 @@ def test_info_nce_matches_its_formula(hardness):
         negatives = [cosines[other] for other in (0, 1, 3, 4) if other != row]
         weights = [math.exp(hardness * cosine) for cosine in negatives]
         against = np.average([math.exp(cosine / 0.5) for cosine in negatives], weights=weights) * 3
-        assert found[row].item() == pytest.approx(
-            math.log1p(against / math.exp(cosines[row] / 0.5)), abs=1e-5
-        )
+        assert found[row].item() == pytest.approx(math.log1p(against / math.exp(cosines[row] / 0.5)), abs=1e-5)
 
 
 def test_the_margin_loss_compares_with_the_next_usable_summary():
@@ -86,9 +84,7 @@ def test_the_margin_loss_compares_with_the_next_usable_summary():
     found = margin_loss(centres, summaries, torch.arange(4), torch.tensor([True, False, True, True]), 0.5)
     scores = (centres @ summaries.T).sigmoid().numpy()
     for row, other in [(0, 2), (2, 3), (3, 0)]:
-        assert found[row].item() == pytest.approx(
-            max(0, scores[row, other] - scores[row, row] + 0.5), abs=1e-6
-        )
+        assert found[row].item() == pytest.approx(max(0, scores[row, other] - scores[row, row] + 0.5), abs=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -119,9 +115,7 @@ def test_skipped_centres_leave_the_loss_as_if_they_were_absent(graph):
     recipe = Recipe(min_nodes=2, small_subgraphs="skip", hidden=8)
     model, feeder = Contrast(recipe, 6), feeder_for(graph, recipe)
     losses = [
-        model(
-            feeder.get(BatchRequest(0, np.array(ranks), 0)).views, torch.ones(len(ranks), dtype=torch.bool)
-        )[0]
+        model(feeder.get(BatchRequest(0, np.array(ranks), 0)).views, torch.ones(len(ranks), dtype=torch.bool))[0]
         for ranks in ([0, 1, 2], [0, 1, 119, 2])
     ]
     torch.testing.assert_close(*losses)

@@ -67,9 +67,7 @@ def test_frequencies_match_the_stated_probabilities(machine, settings, mass):
 
 
 def test_one_dominant_weight_does_not_skew_the_other_draws(tmp_path):
-    star = Example(
-        np.array([[0, leaf] for leaf in range(1, 7)]), np.eye(7, dtype="f4"), np.r_[1, 2, 1e4, 0, 3, 4]
-    )
+    star = Example(np.array([[0, leaf] for leaf in range(1, 7)]), np.eye(7, dtype="f4"), np.r_[1, 2, 1e4, 0, 3, 4])
     machine = star.load(tmp_path, SamplerSettings(sampler="weight"))
     samples = sample(machine, np.zeros(20_000, int), sampler="weight", hops=1, fanout=2)
     seen = Counter(int(id) for ids, _ in samples for id in ids[1:])
@@ -121,9 +119,7 @@ def test_pagerank_keeps_the_nodes_that_the_exact_scores_would(machine):
     walk = (WEIGHTS > 0) / DEGREES.clip(1)[:, None]
     scores = 0.15 * np.linalg.inv(np.eye(len(walk)) - 0.85 * walk) / DEGREES.clip(1)
     np.fill_diagonal(scores, 0)
-    for centre, (ids, _) in enumerate(
-        sample(machine, EVERY_NODE, sampler="ppr", max_nodes=10, tolerance=1e-6)
-    ):
+    for centre, (ids, _) in enumerate(sample(machine, EVERY_NODE, sampler="ppr", max_nodes=10, tolerance=1e-6)):
         best = np.sort(scores[centre][scores[centre] > 1e-12])[::-1][:9]
         assert scores[centre, ids[1:]] == pytest.approx(best, abs=2e-5)
 
@@ -139,10 +135,7 @@ def test_walks_that_restart_often_stay_close(machine):
 def test_adaptive_fanout_is_narrower_around_hubs(machine):
     ((hub, _),) = sample(machine, [DEGREES.argmax()], hops=1, fanout=6, adaptive_fanout=True)
     sparse = np.flatnonzero(DEGREES == 2)
-    sizes = [
-        sum(len(ids) for ids, _ in sample(machine, sparse, fanout=3, adaptive_fanout=on))
-        for on in (False, True)
-    ]
+    sizes = [sum(len(ids) for ids, _ in sample(machine, sparse, fanout=3, adaptive_fanout=on)) for on in (False, True)]
     assert len(hub) == 1 + 3 and sizes[1] > sizes[0]
 
 
@@ -169,7 +162,5 @@ def test_a_shuffle_is_a_permutation(size, key):
 
 
 def test_each_epoch_visits_the_nodes_once_in_a_new_order():
-    first, second = (
-        np.concatenate([step_ranks(100, 25, 0, start + step) for step in range(4)]) for start in (0, 4)
-    )
+    first, second = (np.concatenate([step_ranks(100, 25, 0, start + step) for step in range(4)]) for start in (0, 4))
     assert sorted(first) == sorted(second) == list(range(100)) and (first != second).any()

@@ -22,9 +22,7 @@ RECIPE = {"hidden": 32, "max_steps": 40}
 
 @pytest.fixture(scope="module")
 def planted(tmp_path_factory):
-    folder = generate_graph(
-        tmp_path_factory.mktemp("planted"), num_nodes=2000, num_edges=10_000, community_size=50
-    )
+    folder = generate_graph(tmp_path_factory.mktemp("planted"), num_nodes=2000, num_edges=10_000, community_size=50)
     inputs = {"edges": folder / "edges", "nodes": folder / "nodes"}
     outputs = subgcon.run(**inputs, **RECIPE, parts=2, holdout=0.1, out=folder / "out")
     return SimpleNamespace(folder=folder, labels=folder / "labels.parquet", **inputs, **outputs._asdict())
@@ -39,24 +37,18 @@ def test_embeddings_beat_raw_features_on_labels_and_links(planted):
 
 def test_held_out_edges_are_absent_from_the_shards_and_their_nodes_are_not(tmp_path):
     example = Example.random(num_edges=150)
-    graph = subgcon.partition(
-        edges=example.write(tmp_path)["edges"], holdout=0.3, parts=1, out=tmp_path / "graph"
-    )
+    graph = subgcon.partition(edges=example.write(tmp_path)["edges"], holdout=0.3, parts=1, out=tmp_path / "graph")
     part, table = subgcon.read_part(graph, 0), read_held_out(graph)
     kept = {tuple(sorted(pair)) for pair in part.ids.to_numpy()[part.edges.T].tolist()}
     held_out = {tuple(sorted(row.values())) for row in table.to_pylist()}
     assert not kept & held_out and kept | held_out == set(map(tuple, example.edges.tolist()))
-    assert 0.2 < len(held_out) / len(example.edges) < 0.4 and set(part.ids.to_pylist()) == set(
-        example.edges.flat
-    )
+    assert 0.2 < len(held_out) / len(example.edges) < 0.4 and set(part.ids.to_pylist()) == set(example.edges.flat)
     assert graph.counts["self_loops"] == 0 and graph.counts["edge_rows_held_out"] == len(held_out)
 
 
 def test_a_graph_without_features_gets_useful_ones_whatever_its_parts(planted, tmp_path):
     one, four = (subgcon.run(edges=planted.edges, **RECIPE, parts=n, out=tmp_path / str(n)) for n in (1, 4))
-    assert (
-        subgcon.evaluate(embeddings=one.embeddings, labels=planted.labels, baselines=False)["accuracy"] > 0.7
-    )
+    assert subgcon.evaluate(embeddings=one.embeddings, labels=planted.labels, baselines=False)["accuracy"] > 0.7
     again = subgcon.export(graph=four.graph, model=one.model, out=tmp_path / "again")
     np.testing.assert_allclose(vectors_of(again), vectors_of(one.embeddings), atol=1e-4)
 
@@ -77,9 +69,7 @@ def test_finetuning_predicts_every_node_and_never_reads_test_labels(planted, tmp
     is_test = labels["split"] == "test"
     labels.assign(label=labels["label"].where(~is_test, 0)).to_parquet(tmp_path / "blind.parquet")
     settings = {"graph": planted.graph, "model": planted.model, "max_steps": 40, "out": tmp_path / "out"}
-    tuned, blind = (
-        subgcon.finetune(**settings, labels=path) for path in (planted.labels, tmp_path / "blind.parquet")
-    )
+    tuned, blind = (subgcon.finetune(**settings, labels=path) for path in (planted.labels, tmp_path / "blind.parquet"))
     predictions = pd.read_parquet(f"{tuned.url}/data")
     assert predictions.equals(pd.read_parquet(f"{blind.url}/data")) and len(predictions) == 2000
     tested = labels[is_test].merge(predictions)
@@ -125,8 +115,5 @@ def test_parts_and_batches_convert_to_dgl_and_pyg(tmp_path):
 
     batch = subgcon.sample_subgraphs(graph, [5, 119, 0], hops=1, fanout=3)
     ids, subgraphs = batch.ids.to_numpy(), dgl.unbatch(batch.to_dgl())
-    assert (
-        list(ids[batch.to_pyg().ptr[:-1]]) == [5, 119, 0]
-        and (example.adjacency[tuple(ids[batch.edges])] > 0).all()
-    )
+    assert list(ids[batch.to_pyg().ptr[:-1]]) == [5, 119, 0] and (example.adjacency[tuple(ids[batch.edges])] > 0).all()
     assert [(each.num_nodes(), each.num_edges()) for each in subgraphs] == [(4, 6), (1, 0), (4, 6)]

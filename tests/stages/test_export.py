@@ -93,9 +93,7 @@ def test_each_id_gets_its_own_vector_in_any_row_order(tmp_path, ids):
         paths = {name: tmp_path / f"{name}{step}.parquet" for name in tables}
         for name, table in tables.items():
             pq.write_table(table[::step], paths[name])
-        table = read_embeddings(
-            subgcon.run(**paths, **QUICK, parts=2, out=tmp_path / str(step)).embeddings, ids
-        )
+        table = read_embeddings(subgcon.run(**paths, **QUICK, parts=2, out=tmp_path / str(step)).embeddings, ids)
         assert table["id"].to_pylist() == ids
         found.append(np.array(table["embedding"].to_pylist()))
     assert np.isfinite(found[0]).all() and len(np.unique(found[0], axis=0)) == 8
@@ -119,9 +117,7 @@ def test_a_users_encoder_is_imported_only_when_named(graphs, tmp_path):
     model = subgcon.train(**QUICK, graph=graphs[1], encoder=encoder, out=tmp_path / "model")
     with pytest.raises(UserError, match=f"--encoder {encoder}"):
         subgcon.export(graph=graphs[1], model=model, out=tmp_path / "out")
-    one, eight = (
-        subgcon.export(graph=graphs[n], model=model, encoder=encoder, out=tmp_path / "out") for n in (1, 8)
-    )
+    one, eight = (subgcon.export(graph=graphs[n], model=model, encoder=encoder, out=tmp_path / "out") for n in (1, 8))
     np.testing.assert_allclose(vectors_of(one), vectors_of(eight), atol=1e-5)
 
 
@@ -146,5 +142,7 @@ def test_reading_ids_fetches_only_their_row_groups(graphs, model, tmp_path, monk
 
 def test_reading_imports_neither_torch_nor_ray(graphs, model, tmp_path):
     subgcon.export(graph=graphs[1], model=model, out=tmp_path)
-    code = "import sys, pipeline; pipeline.read_embeddings(sys.argv[1], [1]); print({'torch', 'ray'} & set(sys.modules))"
+    code = (
+        "import sys, pipeline; pipeline.read_embeddings(sys.argv[1], [1]); print({'torch', 'ray'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True) == "set()\n"

@@ -29,18 +29,12 @@ def test_the_default_export_matches_its_formula(tmp_path):
 
 def test_own_features_count_where_neighbours_say_nothing(tmp_path):
     random = np.random.default_rng(0)
-    features = (random.normal(size=(5, 16))[np.arange(3000) % 5] + random.normal(size=(3000, 16))).astype(
-        "f4"
-    )
+    features = (random.normal(size=(5, 16))[np.arange(3000) % 5] + random.normal(size=(3000, 16))).astype("f4")
     src, offsets = random.integers(3000, size=(2, 15_000))
     shares = []
     for stride in (5, 1):  # Edges within classes, then anywhere.
-        graph = Example(np.c_[src, (src + stride * offsets) % 3000], features).partition(
-            tmp_path / str(stride)
-        )
-        shares.append(
-            subgcon.train(graph=graph, max_steps=0, hidden=8, out=tmp_path / "model").manifest["own_share"]
-        )
+        graph = Example(np.c_[src, (src + stride * offsets) % 3000], features).partition(tmp_path / str(stride))
+        shares.append(subgcon.train(graph=graph, max_steps=0, hidden=8, out=tmp_path / "model").manifest["own_share"])
     assert shares[0] < 0.1 and shares[1] > 0.9
 
 

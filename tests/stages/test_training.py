@@ -80,9 +80,7 @@ def test_neither_samplers_nor_parts_change_the_weights(graph, tmp_path):
     ],
 )
 def test_training_lowers_the_loss(graph, tmp_path, settings):
-    model = subgcon.train(
-        **QUICK | settings | {"max_steps": 60, "batch_size": 120}, graph=graph, out=tmp_path
-    )
+    model = subgcon.train(**QUICK | settings | {"max_steps": 60, "batch_size": 120}, graph=graph, out=tmp_path)
     history = history_of(model)
     assert history[-1]["loss"] < history[0]["loss"] and history[-1]["step"] == model.counts["steps"] == 60
     assert history[-1]["peak_memory_bytes"] > 0 and 0 <= history[-1]["wait_share"] <= 1
@@ -90,9 +88,7 @@ def test_training_lowers_the_loss(graph, tmp_path, settings):
 
 def test_sampling_runs_only_a_few_batches_ahead(graph, tmp_path, monkeypatch):
     fetch, take_step, fetched, leads = BatchMaker.fetch, Trainer._take_step, [], []
-    monkeypatch.setattr(
-        BatchMaker, "fetch", lambda maker, request: fetched.append(1) or fetch(maker, request)
-    )
+    monkeypatch.setattr(BatchMaker, "fetch", lambda maker, request: fetched.append(1) or fetch(maker, request))
 
     def watched(trainer, *arguments):
         take_step(trainer, *arguments)
@@ -165,7 +161,5 @@ def test_tensorboard_reads_the_metrics(graph, tmp_path):
 
     model = subgcon.train(**QUICK | {"max_steps": 20}, graph=graph, out=tmp_path)
     events = EventAccumulator(f"{model.url}/tensorboard").Reload()
-    assert [event.value for event in events.Scalars("loss")] == pytest.approx(
-        [r["loss"] for r in history_of(model)]
-    )
+    assert [event.value for event in events.Scalars("loss")] == pytest.approx([r["loss"] for r in history_of(model)])
     assert {"subgraphs_per_second", "wait_share", "remote_share"} <= set(events.Tags()["scalars"])

@@ -51,7 +51,7 @@ def main():
     home = tempfile.TemporaryDirectory()
     keep_on_loopback(Path(home.name))
     on_gpu = options.device == "cuda"
-    peers = options.peers if options.peers is not None else ["pyg"] if on_gpu else ["pyg", "dgl1", "dgl2"]
+    peers = options.peers if options.peers is not None else ["pyg"] if on_gpu else ["pyg", "dgl1"]
     for name in options.graphs:
         graph, steps = shards_of(options.data, name), 1000 if on_gpu else 60
         machine = ThisMachine(Shards(graph))

@@ -25,6 +25,9 @@ FORWARDED_VARIABLES = (
     "AWS_EC2_METADATA_DISABLED",
 )
 PRIVATE_MARK = "SUBGCON_PRIVATE_RAY"
+_QUIET: dict = {"logging_level": logging.ERROR, "log_to_driver": False}
+# Ray reads its token once per process, so every private Ray of this process has the same one.
+_TOKEN = secrets.token_hex(32)
 
 
 def choose_address(requested: str | None) -> str | None:
@@ -74,12 +77,8 @@ def _cluster(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-_QUIET: dict = {"logging_level": logging.ERROR, "log_to_driver": False}
-
-
 @contextmanager
 def _private_ray(min_cpus: int) -> Iterator[None]:
-    mark = secrets.token_hex(8)
     loopback_only = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -87,7 +86,7 @@ def _private_ray(min_cpus: int) -> Iterator[None]:
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "NCCL_SOCKET_IFNAME": "lo",
-        PRIVATE_MARK: mark,
+        PRIVATE_MARK: "1",
     }
     real_home = str(Path.home())
     # Not under the scratch folder: Ray's socket paths must stay within 107 bytes.
@@ -98,6 +97,7 @@ def _private_ray(min_cpus: int) -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = False  # In case Ray was imported before the variable was set.
         # Unless this file is in HOME, Ray asks cloud metadata addresses, even with usage statistics off.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
+        others, started = set(psutil.Process().children()), set[psutil.Process]()
         try:
             with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
                 ray.init(
@@ -108,28 +108,17 @@ def _private_ray(min_cpus: int) -> Iterator[None]:
                     runtime_env={"env_vars": {"HOME": real_home}},  # Workers need ~/.aws.
                     **_QUIET,
                 )
+            started = set(psutil.Process().children()) - others
             yield
         finally:
-            started = [child for child in psutil.Process().children(recursive=True) if _has_mark(child, mark)]
+            # Workers and agents would otherwise take some seconds to notice that Ray has gone.
+            for process in list(started):
+                with suppress(psutil.NoSuchProcess):
+                    started.update(process.children(recursive=True))
             ray.shutdown()
             for process in started:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
-
-
-# Ray reads its token once per process, so every private Ray of this process has the same one.
-_TOKEN = secrets.token_hex(32)
-
-
-def _has_mark(process: psutil.Process, mark: str) -> bool:
-    try:
-        return any(
-            each.environ().get(PRIVATE_MARK) == mark and "ray" in each.name()
-            for each in (process, *process.parents())
-            if each.pid != os.getpid()
-        )
-    except psutil.Error:
-        return False
 
 
 @contextmanager

@@ -58,7 +58,7 @@ def finetune(**settings: Any) -> Version:
             with embedded(machines, model, weights) as vectors:
                 probe = Probe.fit(rows_at(machines, vectors, width, nodes.indices), labels.classes, labels.splits)
                 columns = partial(_prediction_columns, probe, labels.names)
-                files = write_rows(machines, vectors, width, columns, draft, job.scratch, attempt=weights)
+                files = write_rows(machines, vectors, width, columns, draft, attempt=weights)
             log.info("test accuracy %.1f%% after %d steps", 100 * probe.accuracy, steps)
             scores = {"accuracy": probe.accuracy, "validation_accuracy": probe.validation_accuracy}
             return Contents(files, {"counts": {"nodes": shards.num_nodes, "steps": steps}, **scores})

@@ -164,8 +164,8 @@ class Recipe(ScheduleSettings, ObjectiveSettings, EncoderSettings, SamplerSettin
         values = {**PRESETS.get(str(given.get("preset", "default")), {}), **given}
         if given.get("layers") is None and "hops" in given:
             values["layers"] = given["hops"]
-        elif "hops" not in given and isinstance(layers := given.get("layers"), int):
-            values["hops"] = max(layers, values.get("hops", cls.model_fields["hops"].default))
+        elif "hops" not in given and (layers := str(given.get("layers"))).isdecimal():
+            values["hops"] = max(int(layers), values.get("hops", cls.model_fields["hops"].default))
         return values
 
     @model_validator(mode="after")

@@ -5,7 +5,7 @@ import warnings
 import pyg_lib
 import torch
 from common import FANOUTS, HEADS, HIDDEN, load, random_centres, training_rate
-from timing import per_second, serve
+from timing import per_second, seconds_of, serve
 from torch_geometric import nn
 from torch_geometric.utils import to_undirected
 from torch_sparse import SparseTensor
@@ -32,10 +32,13 @@ def sampling(folder, batch_size, fanout):
 
         return {"rate": per_second(step, size), "nodes": round(len(step()) / size, 1)}
 
-    return {
-        name: max((measure(sampler, size) for size in (128, batch_size)), key=lambda result: result["rate"])
-        for name, sampler in samplers.items()
-    }
+    def best(sampler):
+        # Among large hubs, one full batch of ShaDow takes minutes.
+        is_slow = seconds_of(lambda: sampler(random_centres(len(indptr) - 1, 8))) > 0.02
+        results = [measure(sampler, size) for size in ((8,) if is_slow else (128, batch_size))]
+        return max(results, key=lambda result: result["rate"])
+
+    return {name: best(sampler) for name, sampler in samplers.items()}
 
 
 def training(folder, batch_size, encoders, device):

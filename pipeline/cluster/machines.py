@@ -1,18 +1,15 @@
 """A graph placed on a cluster's machines, which share nothing but the object store."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import ray
 
 from partition import storage
-from partition.scratch import scratch_root
 from partition.shards import Chunk
 from pipeline.cluster.actors import Holding
-from pipeline.graph.cache import ShardCache
+from pipeline.graph.cache import ShardCache, temporary_path
 from pipeline.graph.machines import ChunkWork
 from pipeline.graph.view import Graph
 
@@ -25,23 +22,15 @@ class ClusterMachines:
     def __init__(self, holdings: Sequence[Holding], cpus: Sequence[int], draft_url: str) -> None:
         first = holdings[0]
         self.holdings, self.shards, self._cpus = holdings, first.shards, cpus
-        self._servers, self._placement, self._scratch = first.servers, first.placement, first.scratch
+        self._servers, self._placement = first.servers, first.placement
         self._columns_url = f"{draft_url}/columns/{self.shards.version.name}"
         ray.get([server.open.remote(holding) for server, holding in zip(self._servers, holdings, strict=True)])
 
     def map(self, work: ChunkWork[T]) -> list[T]:
         """Each machine takes the chunks that it holds, its own first, one for each of its CPUs at a time."""
-        shared, placement = ray.put(work), self._placement
+        shared = ray.put(work)
         waiting = dict(enumerate(self.shards.chunks))
-        queues = [
-            iter(
-                sorted(
-                    (number for number, chunk in waiting.items() if placement.holds[machine, chunk.part]),
-                    key=lambda number: placement.home[waiting[number].part] != machine,
-                )
-            )
-            for machine in range(len(self._servers))
-        ]
+        queues = [iter(self._in_order_for(machine)) for machine in range(len(self._servers))]
         running: dict[Any, tuple[int, int]] = {}
         results: dict[int, T] = {}
 
@@ -69,13 +58,13 @@ class ClusterMachines:
     def compute(self, column: str, width: int, work: ChunkWork[Iterable[np.ndarray]]) -> None:
         if self._is_cached(column):
             return
-        folder, scratch = f"{self._columns_url}/{column}", self._scratch
+        folder = f"{self._columns_url}/{column}"
 
         # Through the store, where the other holders find it and where it outlives this machine.
         def store(graph: Graph, chunk: Chunk) -> None:
             if not storage.exists(f"{folder}/{chunk.name}"):
-                with tempfile.TemporaryDirectory(dir=scratch_root(scratch)) as temporary:
-                    with (path := Path(temporary, "rows")).open("wb") as file:
+                with temporary_path(graph) as path:
+                    with path.open("wb") as file:
                         for block in work(graph, chunk):
                             file.write(np.ascontiguousarray(block, np.float32).data)
                     storage.move_in(path, f"{folder}/{chunk.name}")
@@ -95,6 +84,12 @@ class ClusterMachines:
     def drop(self, column: str) -> None:
         storage.remove(f"{self._columns_url}/{column}")
         self.prepare(lambda cache: cache.drop(column))
+
+    def _in_order_for(self, machine: int) -> list[int]:
+        """The numbers of the chunks that a machine holds, those at home there first."""
+        parts = np.array([chunk.part for chunk in self.shards.chunks])
+        held = np.flatnonzero(self._placement.holds[machine, parts]).tolist()
+        return sorted(held, key=lambda number: self._placement.home[parts[number]] != machine)
 
     def _is_cached(self, column: str) -> bool:
         return all(self._on_caches(lambda cache: column in cache))

@@ -1,6 +1,5 @@
 """Writing one row for each node into a draft's data/ folder."""
 
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,10 +10,10 @@ import pyarrow.parquet as pq
 
 from partition.errors import UserError
 from partition.publishing import Draft
-from partition.scratch import scratch_root
 from partition.shards import Chunk, Shards
 from partition.versions import FileEntry
 from pipeline.exporting.passes import BlockWork, in_blocks
+from pipeline.graph.cache import temporary_path
 from pipeline.graph.machines import Machines
 from pipeline.graph.view import Graph
 
@@ -31,15 +30,13 @@ def write_rows(
     width: int,
     columns: Columns,
     draft: Draft,
-    scratch: str | None,
     attempt: str = "",
 ) -> list[FileEntry]:
     """A file for each chunk, in id order. Files that an interrupted run finished for the same `attempt` are kept."""
     shards = machines.shards
 
     def write(graph: Graph, chunk: Chunk) -> FileEntry:
-        with tempfile.TemporaryDirectory(dir=scratch_root(scratch)) as folder:
-            path = Path(folder, "rows.parquet")
+        with temporary_path(graph) as path:
             _write_chunk(path, shards, graph, chunk, work, width, columns)
             return draft.stage(f"data/{chunk.name}.parquet", path)
 

@@ -31,7 +31,7 @@ def export(**settings: Any) -> Version:
         def work(workers: Workers) -> Contents:
             machines = workers.machines(shards)
             with embedded(machines, model, draft.fingerprint) as vectors:
-                files = write_rows(machines, vectors, width, embedding_column, draft, job.scratch)
+                files = write_rows(machines, vectors, width, embedding_column, draft)
             sources = {"graph": redact(shards.version.url), "model": redact(model_version.url)}
             return Contents(files, {"counts": {"nodes": shards.num_nodes, "width": width}, "sources": sources})
 

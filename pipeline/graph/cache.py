@@ -9,9 +9,10 @@ import fcntl
 import mmap
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from partition.budget import num_cores
 from partition.publishing import fingerprint
 from partition.scratch import require_free_disk, scratch_root
 from partition.shards import Chunk, Shards, Table
+from pipeline.graph.view import Graph
 
 # A chunk's rows, in consecutive blocks.
 Rows = Callable[[Chunk], Iterable[np.ndarray]]
@@ -143,6 +145,14 @@ class ShardCache(Mapping[str, np.ndarray]):
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.npy"
+
+
+@contextmanager
+def temporary_path(graph: Graph) -> Iterator[Path]:
+    """A place for one file. It is inside the graph's cache, so that what a killed run leaves goes with it."""
+    assert isinstance(graph.columns, ShardCache)
+    with tempfile.TemporaryDirectory(dir=graph.columns.folder) as folder:
+        yield Path(folder, "file")
 
 
 def _remove_if_unused(folder: Path) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from partition.errors import UserError
 from partition.scratch import format_bytes
 from partition.shards import Shards
+from pipeline.graph.features import input_width
 from pipeline.graph.split import HERE
 
 
@@ -34,7 +35,7 @@ def part_bytes(shards: Shards) -> np.ndarray:
     """Each part's decoded size: its features, and a neighbour and a sampling mass for each end of an edge."""
     sizes = np.zeros(shards.num_parts, np.int64)
     for chunk in shards.chunks:
-        sizes[chunk.part] += 8 * chunk.num_slots + 4 * (chunk.stop - chunk.start) * max(shards.feature_width, 1)
+        sizes[chunk.part] += 8 * chunk.num_slots + 4 * (chunk.stop - chunk.start) * input_width(shards)
     return sizes
 
 

@@ -9,10 +9,10 @@ from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from pipeline.graph.aggregate import attend, sum_neighbors
 from pipeline.graph.view import Neighborhood
+from pipeline.model.attention import SLOPE, attention_weights
 from pipeline.model.inputs import Slots, mix, project, spread_if_narrow
 
 
@@ -91,8 +91,6 @@ class SAGE(Layer):
 class GAT(Layer):
     """Attention over a node and its neighbours, with the heads side by side (Velickovic et al., 2018)."""
 
-    SLOPE = 0.2
-
     def __init__(self, in_width: int, out_width: int, heads: int) -> None:
         super().__init__(in_width, out_width)
         self.heads, self.message_width = heads, out_width + 2 * heads
@@ -102,12 +100,8 @@ class GAT(Layer):
     def forward(self, x: Slots, adjacency: Tensor, readout: Tensor | None = None) -> Tensor:
         by_head = self.weight.unflatten(1, (self.heads, -1))
         x = spread_if_narrow(x)
-        source, target = project(x, self._score_weight()).permute(2, 0, 1).contiguous().chunk(2)  # [heads, B, K]
-        excluded = _as_float(adjacency).sub_(1).mul_(1e9)
-        excluded.diagonal(dim1=1, dim2=2).zero_()
-        attention = functional.leaky_relu_((target[..., None] + source[:, :, None]).add_(excluded), self.SLOPE).softmax(
-            3
-        )
+        # Stored transposed, since MKL is several times faster at the gradient of that layout.
+        attention = attention_weights(project(x, self._score_weight().T.contiguous().T), adjacency)
         if readout is not None:
             attention = readout @ attention
         if readout is not None and isinstance(x, Tensor):
@@ -120,7 +114,7 @@ class GAT(Layer):
         return x @ torch.cat([self.weight, self._score_weight()], 1)
 
     def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
-        return torch.from_numpy(attend(around, own.numpy(), self.heads, self.SLOPE)).add_(self.bias)
+        return torch.from_numpy(attend(around, own.numpy(), self.heads, SLOPE)).add_(self.bias)
 
     def _score_weight(self) -> Tensor:
         """[F, 2 x heads]: a score is linear in the input, so it needs no wide product."""

@@ -6,6 +6,7 @@ import torch
 from scipy import sparse
 
 from pipeline.graph.view import Neighborhood
+from pipeline.model.attention import attention_weights, over_all_pairs
 from pipeline.model.inputs import DistinctNodes, SparseFeatures, SparseMatrix
 from pipeline.model.layers import GAT, GCN, SAGE
 
@@ -86,3 +87,12 @@ def test_whole_graph_layers_match_dgl(kind, widths):
     assert messages.shape[1] == ours.message_width
     found = ours.receive(Neighborhood(matrix.indptr.astype(int), matrix.indices, messages.numpy()), messages, degrees)
     torch.testing.assert_close(found, theirs(graph, x).flatten(1), atol=1e-5, rtol=1e-4)
+
+
+def test_the_dense_attention_of_gpus_equals_the_sparse_one_of_cpus():
+    torch.manual_seed(0)
+    adjacency, scores = example("gat", 1)[0], torch.randn(BATCH, SLOTS, 6, requires_grad=True)
+    dense, sparse_form = over_all_pairs(scores, adjacency), attention_weights(scores, adjacency)
+    torch.testing.assert_close(sparse_form, dense)
+    direction = torch.randn_like(dense)
+    torch.testing.assert_close(*(torch.autograd.grad(each, scores, direction) for each in (dense, sparse_form)))

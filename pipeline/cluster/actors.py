@@ -9,6 +9,7 @@ import ray
 
 from partition import storage
 from partition.shards import Shards
+from pipeline.allocator import reuse_freed_memory
 from pipeline.graph.cache import ShardCache
 from pipeline.graph.placement import Placement
 from pipeline.graph.split import SplitGraph
@@ -71,6 +72,7 @@ class SamplerActor:
     """Keeps no state between calls, so Ray may restart it and repeat any of them."""
 
     def __init__(self, server_name: str) -> None:
+        reuse_freed_memory()
         # Fetched, not passed: Ray cannot promise to keep large arguments for a restart.
         server: Any = ray.get_actor(server_name)
         holdings, recipe, scaling = ray.get(server.sampler_arguments.remote())

@@ -1,6 +1,5 @@
 """One rank's training loop. The same code runs alone in a process and under Ray Train."""
 
-import ctypes
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 
 from partition import storage
 from partition.publishing import Draft
+from pipeline.allocator import reuse_freed_memory
 from pipeline.graph.view import Traffic
 from pipeline.model import ranks
 from pipeline.model.contrast import Contrast
@@ -210,7 +210,7 @@ class Trainer:
 
 
 def train_rank(job: TrainingJob, source: BatchSource, device: torch.device, report: Report, threads: int) -> None:
-    _reuse_freed_memory()
+    reuse_freed_memory()
     with torch_threads(threads), torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(job.recipe.seed)
         Trainer(job, source, device, report).run()
@@ -222,12 +222,3 @@ def make_optimizer(model: nn.Module, learning_rate: float, weight_decay: float) 
         {"params": [value for value in model.parameters() if value.ndim <= 1], "weight_decay": 0.0},
     ]
     return torch.optim.AdamW(groups, learning_rate, fused=True)
-
-
-def _reuse_freed_memory() -> None:
-    """glibc returns large blocks to the kernel at once, and every step would fault them in again."""
-    trim_threshold, mmap_threshold = -1, -3
-    with suppress(AttributeError):
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(mmap_threshold, 1 << 28)
-        mallopt(trim_threshold, 1 << 30)

@@ -7,6 +7,7 @@ Besides training's own settings, "parts" cuts the graph and "stretch" multiplies
 
 import json
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ import pyarrow.parquet as pq
 
 import subgcon
 from benchmarks.workloads import arguments, input_files, real_folder, show
+from tests.loopback import keep_on_loopback
 
 
 def stretched(path, factor, out):
@@ -37,6 +39,7 @@ def measure(data, name, seeds, with_baselines, parts=1, stretch=None, **settings
             )
     scores = {key: 100 * np.array([each[key] for each in results]) for key in ("accuracy", "validation_accuracy")}
     summary = {key: [round(values.mean(), 2), round(values.std(), 2)] for key, values in scores.items()}
+    summary["by_seed"] = scores["accuracy"].round(2).tolist()
     return summary | {key: round(100 * value["accuracy"], 1) for key, value in results[0]["baselines"].items()}
 
 
@@ -46,13 +49,15 @@ def main():
     parser.add_argument("--validation-only", action="store_true", help="for tuning: keep test scores out of sight")
     parser.add_argument("settings", nargs="*", type=json.loads, default=[{}])
     options = parser.parse_args()
+    home = tempfile.TemporaryDirectory()
+    keep_on_loopback(Path(home.name))
     for settings in options.settings:
         for name in options.graphs:
             result = measure(
                 options.data, name, options.seeds, not settings and not options.validation_only, **settings
             )
             if options.validation_only:
-                del result["accuracy"]
+                del result["accuracy"], result["by_seed"]
             show(graph=name, settings=settings, **result)
 
 

@@ -13,6 +13,7 @@ from pipeline.options import MachineSettings, WorkerSettings
 
 log = logging.getLogger("subgcon")
 
+CLUSTER_BUSY = "other jobs may be holding the cluster's CPUs or GPUs; try later, or raise --cluster-timeout"
 # A private Ray declares spare CPUs: its workers share the cores through the operating system.
 _PRIVATE_CPUS_PER_TRAINER = 5
 

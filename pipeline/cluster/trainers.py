@@ -13,14 +13,17 @@ import torch
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from ray.train.v2.api.config import FailureConfig
+from ray.train.v2.api.exceptions import ControllerError
 from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from partition import storage
 from partition.budget import num_cores
+from partition.errors import UserError
 from partition.ray_session import environment, is_private
-from pipeline.cluster.resources import trainer_bundle
+from pipeline.cluster.resources import CLUSTER_BUSY, trainer_bundle
 from pipeline.sampling.batches import BatchSource
 from pipeline.training.loop import TrainingJob, train_rank
 from pipeline.training.metrics import Report
@@ -52,7 +55,7 @@ def run_trainers(job: TrainingJob, source: BatchSource, report: Report, start_ti
     variables = {
         "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # A preempted machine is recovered like any lost one.
-        "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(max(start_timeout, 60)),
+        "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(start_timeout),
     }
     with tempfile.TemporaryDirectory() as folder, environment(variables):
         meeting = f"file://{folder}/ranks" if is_private() else None
@@ -72,6 +75,10 @@ def run_trainers(job: TrainingJob, source: BatchSource, report: Report, start_ti
         )
         try:
             trainer.fit()
+        except ControllerError as error:
+            if isinstance(error.controller_failure, WorkerGroupStartupTimeoutError):
+                raise UserError(f"the trainers did not start in {start_timeout:g} s; {CLUSTER_BUSY}") from None
+            raise
         finally:
             rows.put(None)
             relay.join()

@@ -19,7 +19,7 @@ from partition.settings import JobSettings
 from partition.shards import Shards
 from pipeline.cluster.actors import Holding, SamplerActor, ShardServer
 from pipeline.cluster.machines import ClusterMachines
-from pipeline.cluster.resources import Node, free_cpus_after, live_nodes, trainer_bundle
+from pipeline.cluster.resources import CLUSTER_BUSY, Node, free_cpus_after, live_nodes, trainer_bundle
 from pipeline.graph.placement import part_bytes, place
 from pipeline.options import MachineSettings, Recipe, WorkerSettings
 from pipeline.sampling.batches import Batch, BatchRequest, merge
@@ -34,6 +34,7 @@ log = logging.getLogger("subgcon")
 
 _MEMORY_SHARE = 0.6
 _ANSWERING_THREADS = 8
+_START_SECONDS = 120  # For a new worker to import its libraries and compile its kernels.
 
 
 @dataclass(frozen=True)
@@ -43,20 +44,28 @@ class ActorBatches:
     groups: Sequence[Sequence[Any]]
     parallelism: int
     scaling: FeatureScaling
+    timeout: float
 
     def fetch(self, request: BatchRequest) -> Batch:
         turn = (request.step or 0) * request.num_shares + request.share
         only_home = len(self.groups) > 1
-        return merge(ray.get([group[turn % len(group)].fetch.remote(request, only_home) for group in self.groups]))
+        return merge(self._get([group[turn % len(group)].fetch.remote(request, only_home) for group in self.groups]))
 
     def features(self, graph: int, start: int, stop: int) -> np.ndarray:
-        return ray.get(self.groups[0][0].features.remote(graph, start, stop))
+        return self._get(self.groups[0][0].features.remote(graph, start, stop))
+
+    def _get(self, answers: Any) -> Any:
+        try:
+            return ray.get(answers, timeout=self.timeout)
+        except ray.exceptions.GetTimeoutError:
+            raise UserError(f"no sampler answered in {self.timeout:g} s; {CLUSTER_BUSY}") from None
 
 
 class ClusterWorkers:
     def __init__(self, job: JobSettings, settings: MachineSettings, draft: Draft) -> None:
         self._job, self._settings, self._draft = job, WorkerSettings.parse(dict(settings)), draft
         self._nodes, self._attempt = live_nodes(), uuid.uuid4().hex[:8]
+        self._start_timeout = job.cluster_timeout + _START_SECONDS
         self._loaded: list[ClusterMachines] = []
         self._actors: list[Any] = []
         self._used_bytes = np.zeros(len(self._nodes))
@@ -76,10 +85,8 @@ class ClusterWorkers:
         cpus = [num_cores() if is_private() else node.cpus for node in self._nodes]
         servers = []
         for machine, node in enumerate(self._nodes):
-            threads, name = (
-                2 * cpus[machine] + _ANSWERING_THREADS,
-                self._server_name(len(self._loaded), machine),
-            )
+            threads = 2 * cpus[machine] + _ANSWERING_THREADS
+            name = self._server_name(len(self._loaded), machine)
             servers.append(self._start(ShardServer, node, name=name, num_cpus=0, max_concurrency=threads).remote())
         self._actors += servers
         storage.write_bytes(f"{self._draft.url}/started", b"")
@@ -112,12 +119,13 @@ class ClusterWorkers:
             actor = options.remote(self._server_name(0, host))
             groups.setdefault(host if is_split else 0, []).append(actor)
             self._actors.append(actor)
-        return ActorBatches(list(groups.values()), -(-len(hosts) // settings.trainers) + 1, scaling)
+        parallelism = -(-len(hosts) // settings.trainers) + 1
+        return ActorBatches(list(groups.values()), parallelism, scaling, self._start_timeout)
 
     def train(self, job: "TrainingJob", source: Any, report: Report) -> None:
         from pipeline.cluster.trainers import run_trainers
 
-        run_trainers(job, source, report, self._job.cluster_timeout)
+        run_trainers(job, source, report, self._start_timeout)
 
     def _server_name(self, graph: int, machine: int) -> str:
         return f"shards-{self._attempt}-{graph}-{machine}"

@@ -11,6 +11,7 @@ import pandas as pd
 import psutil
 import pyarrow.fs
 import pyarrow.parquet as pq
+import s3fs
 
 import subgcon
 from partition.versions import resolve
@@ -61,8 +62,6 @@ def test_cora_from_files_to_s3(real_graphs, bucket):
     scores = subgcon.evaluate(embeddings=f"{bucket}/embeddings", labels=real_graphs / "cora" / "labels.parquet")
     print(f"Cora's test accuracy: {scores['accuracy']:.1%}")
     assert scores["accuracy"] >= 0.81 and scores["accuracy"] > scores["baselines"]["features"]["accuracy"]
-
-    import s3fs
 
     s3 = pyarrow.fs.S3FileSystem(endpoint_override=os.environ["AWS_ENDPOINT_URL"], region="us-east-1")
     database = duckdb.connect(config={"autoinstall_known_extensions": False})

@@ -171,3 +171,12 @@ def test_export_survives_a_lost_worker_and_failing_requests(cluster, submitted, 
     assert "lost a worker" in done.stderr and s3_server.num_failed > failed_before
     monkeypatch.setattr(s3_server, "failure_rate", 0)
     np.testing.assert_array_equal(vectors_of(bucket), vectors_of(submitted.embeddings))
+
+
+def test_a_run_resumes_with_another_number_of_trainers(cluster, submitted, bucket, s3_server, monkeypatch):
+    monkeypatch.setattr(s3_server, "before_request", on_requests("/metrics.jsonl", [lambda: driver.kill()]))
+    settings = RECIPE | {"graph": submitted.graph.url, "out": bucket, "checkpoint_every": 7}
+    driver = subprocess.Popen(words("train", **settings))
+    assert driver.wait(100) != 0
+    assert "resuming from step 7" in command("train", **settings, trainers=3, ray=cluster.address).stderr
+    np.testing.assert_allclose(weights_of(resolve(bucket)), weights_of(submitted.model), atol=1e-4)

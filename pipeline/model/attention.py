@@ -1,6 +1,9 @@
-"""Attention weights [heads, B, K, K] in padded subgraphs, from scores [B, K, 2 x heads]: sources, then targets."""
+"""Attention in padded subgraphs: a softmax over each slot and its neighbours.
 
-from typing import Any
+Scores are [B, K, 2 x heads]: as sources, then as targets. Values have their heads side by side.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -8,85 +11,173 @@ from numba import njit
 from torch import Tensor
 from torch.nn import functional
 
+from pipeline.model.inputs import Slots, project, project_rows
+from pipeline.model.pooling import as_arrays, can_use_kernels
+
 SLOPE = 0.2
 
 
-def attention_weights(scores: Tensor, adjacency: Tensor) -> Tensor:
-    """Each row is a softmax over the slot and its neighbours."""
-    if scores.is_cpu and not torch.compiler.is_compiling():
-        return _OverEdges.apply(scores, adjacency)
-    return over_all_pairs(scores, adjacency)
+def attention(scores: Tensor, adjacency: Tensor) -> "OverPairs | OverEdges":
+    return (OverEdges if can_use_kernels(scores) else OverPairs).of(scores, adjacency)
 
 
-def over_all_pairs(scores: Tensor, adjacency: Tensor) -> Tensor:
-    source, target = scores.permute(2, 0, 1).chunk(2)
-    looped = adjacency | torch.eye(adjacency.shape[1], dtype=torch.bool, device=adjacency.device)
-    logits = functional.leaky_relu(target[..., None] + source[:, :, None], SLOPE)
-    return logits.masked_fill(~looped, -1e9).softmax(3)
+class OverPairs(NamedTuple):
+    weights: Tensor  # [B, heads, K, K]
+
+    @classmethod
+    def of(cls, scores: Tensor, adjacency: Tensor) -> "OverPairs":
+        source, target = scores.mT.chunk(2, 1)
+        looped = adjacency | torch.eye(adjacency.shape[1], dtype=torch.bool, device=adjacency.device)
+        logits = functional.leaky_relu(target[..., None] + source[:, :, None], SLOPE)
+        return cls(logits.masked_fill(~looped[:, None], -1e9).softmax(3))
+
+    def mix(self, x: Slots, weight: Tensor) -> Tensor:
+        """[B, K, H]: what each slot attends to, of the values x @ weight."""
+        values = project(x, weight).unflatten(2, (self.weights.shape[1], -1))
+        return (self.weights @ values.transpose(1, 2)).transpose(1, 2).flatten(2)
+
+    def pooled(self, readout: Tensor) -> Tensor:
+        """[B, heads, R, K]: the attention that each readout gives to each slot."""
+        return readout[:, None] @ self.weights
 
 
-class _OverEdges(torch.autograd.Function):
-    """About one pair in twenty is an edge, and a CPU gains by skipping the rest."""
+class OverEdges(NamedTuple):
+    """About one pair in twenty is an edge, and a CPU gains by skipping the rest. Slots are numbered B x K."""
 
+    offsets: np.ndarray  # int64 [B x K + 1]: the edges into each slot, its loop included
+    sources: np.ndarray  # int32 [E]
+    weights: Tensor  # [E, heads]
+
+    @classmethod
+    def of(cls, scores: Tensor, adjacency: Tensor) -> "OverEdges":
+        edges = _edges(np.array(adjacency.numpy()))
+        return cls(*edges, _Softmax.apply(scores.flatten(0, 1), edges))
+
+    def mix(self, x: Slots, weight: Tensor) -> Tensor:
+        table, rows = project_rows(x, weight)
+        edges = self.offsets, rows.numpy().ravel()[self.sources].astype(np.int32)
+        return _WeightedSum.apply(self.weights, table, edges, rows.shape)
+
+    def pooled(self, readout: Tensor) -> Tensor:
+        # Turned around, each edge carries its target's share of the readouts to its source.
+        count, readouts, slots = readout.shape
+        targets = np.repeat(np.arange(count * slots, dtype=np.int32), np.diff(self.offsets))
+        order = np.argsort(self.sources, kind="stable")
+        shares = readout.mT.flatten(0, 1).repeat(1, self.weights.shape[1])
+        weights = self.weights.index_select(0, torch.from_numpy(order))
+        given = _WeightedSum.apply(weights, shares, (self.offsets, targets[order]), (count, slots))
+        return given.mT.unflatten(1, (-1, readouts))
+
+
+class _Softmax(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, scores: Tensor, adjacency: Tensor) -> Tensor:
-        count, width, heads = *adjacency.shape[:2], scores.shape[2] // 2
-        weights = torch.zeros(heads, count, width, width)
-        context.scores = scores.detach().contiguous().numpy()
-        context.edges = _fill(context.scores, np.array(adjacency.numpy()), weights.numpy())
-        context.save_for_backward(weights)
-        return weights
+    def forward(context: Any, scores: Tensor, edges: tuple) -> Tensor:
+        arguments = *edges, *as_arrays(scores)
+        weights = _softmax(*arguments)
+        context.arguments = *arguments, weights
+        return torch.from_numpy(weights)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        arrays = context.saved_tensors[0].detach().numpy(), gradient.contiguous().numpy()
-        return torch.from_numpy(_gradient(context.scores, *context.edges, *arrays)), None
+        return torch.from_numpy(_softmax_gradient(*context.arguments, *as_arrays(gradient))), None
+
+
+class _WeightedSum(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, weights: Tensor, table: Tensor, edges: tuple, shape: tuple) -> Tensor:
+        context.edges = edges
+        context.save_for_backward(weights, table)
+        return torch.from_numpy(_weighted_sum(*edges, *as_arrays(weights, table)).reshape(*shape, -1))
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        arrays = as_arrays(*context.saved_tensors, gradient.flatten(0, 1))
+        of_weights, of_table = map(torch.from_numpy, _weighted_sum_gradients(*context.edges, *arrays))
+        return of_weights, of_table, None, None
 
 
 @njit(nogil=True, cache=True)
-def _fill(scores: np.ndarray, adjacency: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the offsets and slots of each row's edges, loops included."""
-    heads, count, width, _ = weights.shape
-    offsets, slots = np.zeros(count * width + 1, np.int64), np.empty(adjacency.size + 1, np.int16)
-    logits, n = np.empty(width, np.float32), 0
+def _edges(adjacency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    count, width, _ = adjacency.shape
+    offsets, sources, n = np.zeros(count * width + 1, np.int64), np.empty(adjacency.size + 1, np.int32), np.uint64(0)
     for b in range(count):
         for i in range(width):
-            first = n
             for j in range(width):
-                slots[np.uint64(n)] = j
-                n += adjacency[b, i, j] | (i == j)
+                sources[n] = b * width + j
+                n += np.uint64(adjacency[b, i, j] | (i == j))
             offsets[b * width + i + 1] = n
-            for head in range(heads):
-                top, total = np.float32(-np.inf), np.float32(0)
-                for at in range(n - first):
-                    logit = scores[b, slots[first + at], head] + scores[b, i, heads + head]
-                    logits[at] = max(logit, np.float32(SLOPE) * logit)
-                    top = max(top, logits[at])
-                for at in range(n - first):
-                    logits[at] = np.exp(logits[at] - top)
-                    total += logits[at]
-                for at in range(n - first):
-                    weights[head, b, i, slots[first + at]] = logits[at] / total if total > 0 else np.nan
-    return offsets, slots[:n]
+    return offsets, sources[:n]
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _softmax(offsets: np.ndarray, sources: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    heads = scores.shape[1] // 2
+    weights = np.empty((len(sources), heads), np.float32)
+    for slot in range(len(scores)):
+        first, stop = offsets[slot], offsets[slot + 1]
+        for head in range(heads):
+            top, total = np.float32(-np.inf), np.float32(0)
+            for at in range(first, stop):
+                logit = scores[sources[at], head] + scores[slot, heads + head]
+                weights[at, head] = max(logit, np.float32(SLOPE) * logit)
+                top = max(top, weights[at, head])
+            for at in range(first, stop):
+                weights[at, head] = np.exp(weights[at, head] - top)
+                total += weights[at, head]
+            for at in range(first, stop):
+                weights[at, head] /= total
+    return weights
 
 
 @njit(nogil=True, cache=True)
-def _gradient(
-    scores: np.ndarray, offsets: np.ndarray, slots: np.ndarray, weights: np.ndarray, gradient: np.ndarray
+def _softmax_gradient(
+    offsets: np.ndarray, sources: np.ndarray, scores: np.ndarray, weights: np.ndarray, gradient: np.ndarray
 ) -> np.ndarray:
-    heads, count, width, _ = weights.shape
-    result = np.zeros_like(scores)
-    for b in range(count):
+    heads, result = weights.shape[1], np.zeros_like(scores)
+    for slot in range(len(scores)):
+        first, stop = offsets[slot], offsets[slot + 1]
         for head in range(heads):
-            for i in range(width):
-                first, stop = offsets[b * width + i], offsets[b * width + i + 1]
-                mean = np.float32(0)
-                for at in range(first, stop):
-                    mean += weights[head, b, i, slots[at]] * gradient[head, b, i, slots[at]]
-                for at in range(first, stop):
-                    j = slots[at]
-                    slope = 1.0 if scores[b, j, head] + scores[b, i, heads + head] > 0 else SLOPE
-                    change = slope * weights[head, b, i, j] * (gradient[head, b, i, j] - mean)
-                    result[b, j, head] += change
-                    result[b, i, heads + head] += change
+            mean = np.float32(0)
+            for at in range(first, stop):
+                mean += weights[at, head] * gradient[at, head]
+            for at in range(first, stop):
+                slope = np.float32(1.0 if scores[sources[at], head] + scores[slot, heads + head] > 0 else SLOPE)
+                change = slope * weights[at, head] * (gradient[at, head] - mean)
+                result[sources[at], head] += change
+                result[slot, heads + head] += change
     return result
+
+
+@njit(nogil=True, cache=True, fastmath={"contract"})
+def _weighted_sum(offsets: np.ndarray, rows: np.ndarray, weights: np.ndarray, table: np.ndarray) -> np.ndarray:
+    heads = weights.shape[1]
+    values = table.reshape(len(table), heads, -1)
+    sums = np.empty((len(offsets) - 1, heads, values.shape[2]), np.float32)
+    for slot in range(len(sums)):
+        sums[slot] = 0
+        for at in range(offsets[slot], offsets[slot + 1]):
+            row = np.uint64(rows[at])
+            for head in range(heads):
+                weight = weights[at, head]
+                for column in range(values.shape[2]):
+                    sums[slot, head, column] += weight * values[row, head, column]
+    return sums
+
+
+@njit(nogil=True, cache=True, fastmath={"contract", "reassoc"})
+def _weighted_sum_gradients(
+    offsets: np.ndarray, rows: np.ndarray, weights: np.ndarray, table: np.ndarray, gradient: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    heads = weights.shape[1]
+    values, of_sums = table.reshape(len(table), heads, -1), gradient.reshape(len(gradient), heads, -1)
+    of_weights, of_values = np.empty_like(weights), np.zeros_like(values)
+    for slot in range(len(of_sums)):
+        for at in range(offsets[slot], offsets[slot + 1]):
+            row = np.uint64(rows[at])
+            for head in range(heads):
+                weight, product = weights[at, head], np.float32(0)
+                for column in range(values.shape[2]):
+                    product += of_sums[slot, head, column] * values[row, head, column]
+                    of_values[row, head, column] += weight * of_sums[slot, head, column]
+                of_weights[at, head] = product
+    return of_weights, of_values.reshape(table.shape)

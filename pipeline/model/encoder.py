@@ -11,12 +11,13 @@ from torch.nn import functional
 from partition.errors import UserError
 from pipeline.model.inputs import DistinctNodes, Slots, ViewTensors
 from pipeline.model.layers import GAT, GCN, SAGE, Layer
+from pipeline.model.pooling import Activated
 from pipeline.options import EncoderSettings
 
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "leaky": lambda: nn.LeakyReLU(0.1, inplace=True),
     "prelu": nn.PReLU,
-    "relu": lambda: nn.ReLU(inplace=True),
+    "relu": lambda: nn.LeakyReLU(0.0, inplace=True),
 }
 
 
@@ -38,12 +39,13 @@ class LayeredEncoder(nn.Module):
 
     def forward(self, x: Slots, adjacency: Tensor, readout: Tensor) -> Tensor:
         """[B, R, H]: `readout` times the last layer's output."""
-        *inner, (last, last_activation) = self.stages()
-        for layer, activation in inner:
-            x = activation(layer(x, adjacency))
-        if self._ends_linear:
-            return last(x, adjacency, readout)
-        return readout @ last_activation(last(x, adjacency))
+        stages = self.stages()
+        linear = stages.pop()[0] if self._ends_linear else None
+        inputs: Slots | Activated = x
+        for layer, activation in stages:
+            x = inputs.computed() if isinstance(inputs, Activated) else inputs
+            inputs = Activated(layer.unbiased(x, adjacency), layer.bias, activation)
+        return linear.pooled(inputs, adjacency, readout) if linear else cast(Activated, inputs).pooled(readout)
 
 
 class CustomEncoder(nn.Module):

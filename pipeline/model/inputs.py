@@ -12,6 +12,8 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
+from pipeline.model.pooling import Activated
+
 _SCATTER_COST = 48  # Scattering a row costs about as much as projecting this many features.
 
 
@@ -83,8 +85,17 @@ def project(x: Slots, weight: Tensor) -> Tensor:
     return _project_distinct(x, weight).index_select(0, x.rows.flatten()).unflatten(0, x.rows.shape)
 
 
-def mix(operator: Tensor, x: Slots, weight: Tensor) -> Tensor:
+def project_rows(x: Slots, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Like `project`, as a table and the row [B, K] of each slot."""
+    if isinstance(x, Tensor):
+        return x.flatten(0, 1) @ weight, torch.arange(x.shape[:2].numel()).view(x.shape[:2])
+    return _project_distinct(x, weight), x.rows
+
+
+def mix(operator: Tensor, x: Slots | Activated, weight: Tensor) -> Tensor:
     """[B, R, H]: operator @ x @ weight, in the cheapest order. `operator` [B, R, K] has no gradient."""
+    if isinstance(x, Activated):
+        return x.pooled(operator) @ weight
     if isinstance(x, Tensor):
         narrows = weight.shape[0] > weight.shape[1] and operator.shape[1] == operator.shape[2]
         return operator @ (x @ weight) if narrows else (operator @ x) @ weight

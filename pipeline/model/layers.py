@@ -1,7 +1,6 @@
 """Graph layers, each in two forms that give the same result.
 
-`forward` works on padded subgraphs. Given a `readout` [B, R, K] whose rows sum to one, it returns
-readout @ output, and pools before the wide product. `send` and `receive` work on the whole graph: a node's
+`forward` and `pooled` work on padded subgraphs. `send` and `receive` work on the whole graph: a node's
 output comes from the messages that it and all its neighbours send.
 """
 
@@ -12,8 +11,9 @@ from torch import Tensor, nn
 
 from pipeline.graph.aggregate import attend, sum_neighbors
 from pipeline.graph.view import Neighborhood
-from pipeline.model.attention import SLOPE, attention_weights
+from pipeline.model.attention import SLOPE, attention
 from pipeline.model.inputs import Slots, mix, project, spread_if_narrow
+from pipeline.model.pooling import Activated, biased
 
 
 class Layer(nn.Module, ABC):
@@ -24,12 +24,15 @@ class Layer(nn.Module, ABC):
         self.narrows = in_width > out_width
         self.message_width = min(in_width, out_width)
 
-    def _biased(self, output: Tensor) -> Tensor:
-        """A bias that is not learnt stays zero."""
-        return output.add_(self.bias) if self.bias.requires_grad else output
+    def forward(self, x: Slots, adjacency: Tensor) -> Tensor:
+        return biased(self.unbiased(x, adjacency), self.bias)
 
     @abstractmethod
-    def forward(self, x: Slots, adjacency: Tensor, readout: Tensor | None = None) -> Tensor: ...
+    def unbiased(self, x: Slots, adjacency: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def pooled(self, x: Slots | Activated, adjacency: Tensor, readout: Tensor) -> Tensor:
+        """readout @ output, for a `readout` [B, R, K] whose rows sum to one. It pools before the wide product."""
 
     @abstractmethod
     def send(self, x: Tensor, degrees: Tensor) -> Tensor:
@@ -43,13 +46,13 @@ class Layer(nn.Module, ABC):
 class GCN(Layer):
     """D^-1/2 (A + I) D^-1/2 X W + b (Kipf and Welling, 2017)."""
 
-    def forward(self, x: Slots, adjacency: Tensor, readout: Tensor | None = None) -> Tensor:
-        operator = _as_float(adjacency)
-        operator.diagonal(dim1=1, dim2=2).fill_(1)
-        scale = operator.sum(2, keepdim=True).rsqrt()
-        if readout is None:
-            return self._biased(mix(operator.mul_(scale).mul_(scale.mT), x, self.weight))
-        return self._biased(mix((readout * scale.mT) @ operator * scale.mT, x, self.weight))
+    def unbiased(self, x: Slots, adjacency: Tensor) -> Tensor:
+        looped, scale = _with_loops(adjacency)
+        return mix(looped.mul_(scale).mul_(scale.mT), x, self.weight)
+
+    def pooled(self, x: Slots | Activated, adjacency: Tensor, readout: Tensor) -> Tensor:
+        looped, scale = _with_loops(adjacency)
+        return mix((readout * scale.mT) @ looped * scale.mT, x, self.weight) + self.bias
 
     def send(self, x: Tensor, degrees: Tensor) -> Tensor:
         return (x @ self.weight if self.narrows else x) * (degrees + 1).rsqrt()
@@ -67,14 +70,14 @@ class SAGE(Layer):
         self.own_weight = _glorot(in_width, out_width)
         self.message_width = 2 * out_width if self.narrows else in_width
 
-    def forward(self, x: Slots, adjacency: Tensor, readout: Tensor | None = None) -> Tensor:
-        mean = _as_float(adjacency)
-        mean.div_(mean.sum(2, keepdim=True).clamp_(min=1))
-        if readout is None:
-            return self._biased(mix(mean, x, self.weight).add_(project(spread_if_narrow(x), self.own_weight)))
-        if not isinstance(x, Tensor):
-            return mix(readout @ mean, x, self.weight) + mix(readout, x, self.own_weight) + self.bias
-        theirs, own = (torch.cat([readout @ mean, readout], 1) @ x).chunk(2, 1)
+    def unbiased(self, x: Slots, adjacency: Tensor) -> Tensor:
+        return mix(_averaging(adjacency), x, self.weight).add_(project(spread_if_narrow(x), self.own_weight))
+
+    def pooled(self, x: Slots | Activated, adjacency: Tensor, readout: Tensor) -> Tensor:
+        around = readout @ _averaging(adjacency)
+        if not isinstance(x, Activated):
+            return mix(around, x, self.weight) + mix(readout, x, self.own_weight) + self.bias
+        theirs, own = x.pooled(torch.cat([around, readout], 1)).chunk(2, 1)
         return theirs @ self.weight + own @ self.own_weight + self.bias
 
     def send(self, x: Tensor, degrees: Tensor) -> Tensor:
@@ -97,18 +100,18 @@ class GAT(Layer):
         self.source = _glorot(heads, out_width // heads)
         self.target = _glorot(heads, out_width // heads)
 
-    def forward(self, x: Slots, adjacency: Tensor, readout: Tensor | None = None) -> Tensor:
-        by_head = self.weight.unflatten(1, (self.heads, -1))
-        x = spread_if_narrow(x)
-        # Stored transposed, since MKL is several times faster at the gradient of that layout.
-        attention = attention_weights(project(x, self._score_weight().T.contiguous().T), adjacency)
-        if readout is not None:
-            attention = readout @ attention
-        if readout is not None and isinstance(x, Tensor):
-            pooled = (attention.transpose(0, 1).flatten(1, 2) @ x).unflatten(1, (self.heads, -1))
-            return self._biased(torch.einsum("bhrf,fhd->brhd", pooled, by_head).flatten(2))
-        heads = zip(attention, by_head.unbind(1), strict=True)
-        return self._biased(torch.cat([weights @ project(x, weight) for weights, weight in heads], 2))
+    def unbiased(self, x: Slots, adjacency: Tensor) -> Tensor:
+        return attention(self._scores(x), adjacency).mix(x, self.weight)
+
+    def pooled(self, x: Slots | Activated, adjacency: Tensor, readout: Tensor) -> Tensor:
+        x = x.computed() if isinstance(x, Activated) else x
+        if not isinstance(x, Tensor):
+            return readout @ self(x, adjacency)
+        weights = attention(self._scores(x), adjacency).pooled(readout)
+        by_head = (weights.flatten(1, 2) @ x).unflatten(1, (self.heads, -1))
+        return (
+            torch.einsum("bhrf,fhd->brhd", by_head, self.weight.unflatten(1, (self.heads, -1))).flatten(2) + self.bias
+        )
 
     def send(self, x: Tensor, degrees: Tensor) -> Tensor:
         return x @ torch.cat([self.weight, self._score_weight()], 1)
@@ -116,10 +119,26 @@ class GAT(Layer):
     def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
         return torch.from_numpy(attend(around, own.numpy(), self.heads, SLOPE)).add_(self.bias)
 
+    def _scores(self, x: Slots) -> Tensor:
+        # Stored transposed, since MKL is several times faster at the gradient of that layout.
+        return project(x, self._score_weight().T.contiguous().T)
+
     def _score_weight(self) -> Tensor:
         """[F, 2 x heads]: a score is linear in the input, so it needs no wide product."""
         by_head = self.weight.unflatten(1, (self.heads, -1))
         return torch.cat([(by_head * self.source).sum(2), (by_head * self.target).sum(2)], 1)
+
+
+def _with_loops(adjacency: Tensor) -> tuple[Tensor, Tensor]:
+    """A + I, and D^-1/2 as [B, K, 1]."""
+    looped = _as_float(adjacency)
+    looped.diagonal(dim1=1, dim2=2).fill_(1)
+    return looped, looped.sum(2, keepdim=True).rsqrt()
+
+
+def _averaging(adjacency: Tensor) -> Tensor:
+    ones = _as_float(adjacency)
+    return ones.div_(ones.sum(2, keepdim=True).clamp_(min=1))
 
 
 def _as_float(adjacency: Tensor) -> Tensor:

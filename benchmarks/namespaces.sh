@@ -31,8 +31,13 @@ for host in 1 2 3 4; do on $host ip address add "10.77.0.$host/24" dev eth0; on 
 mkdir "$HOME/objects"
 on 1 "$weed" server -ip=10.77.0.1 -dir="$HOME/objects" -s3 -master.volumeSizeLimitMB=1000 -master.telemetry=false \
   >"$HOME/weed.log" 2>&1 &
+# Even when told its address, `ray start` would work it out again from the route to a public one.
+ray_start='import sys, ray._private.services as services, ray.scripts.scripts as scripts
+services.node_ip_address_from_perspective = lambda *_: sys.argv[3]
+scripts.main()'
 node() {
-  on "$1" ray start --node-ip-address="10.77.0.$1" --temp-dir="$HOME/ray$1" --object-store-memory=500000000 "${@:2}" >/dev/null
+  on "$1" python -c "$ray_start" start --node-ip-address "10.77.0.$1" --temp-dir="$HOME/ray$1" \
+    --object-store-memory=500000000 "${@:2}" >/dev/null
 }
 node 1 --head --port=6379 --num-cpus=0
 for host in 2 3 4; do node $host --address=10.77.0.1:6379 --num-cpus=2; done

@@ -118,7 +118,11 @@ def last_modified(url: str) -> float:
     """The time of the newest file under `url`, in seconds since 1970; infinite if there is none."""
     fs, path = filesystem(url)
     try:
-        return max((fs.modified(file).timestamp() for file in fs.find(path)), default=float("inf"))
+        # Some stores list the folders that are left when their files are deleted, or markers for them.
+        files = [
+            name for name, info in fs.find(path, detail=True).items() if info["type"] == "file" and name[-1] != "/"
+        ]
+        return max((fs.modified(file).timestamp() for file in files), default=float("inf"))
     except FileNotFoundError:
         return float("inf")
 

@@ -78,6 +78,12 @@ def test_abandoned_drafts_are_removed_once_old(store, monkeypatch):
     assert "_work" not in storage.names(store)
 
 
+def test_an_empty_folder_in_a_bucket_does_not_stop_the_tidying(bucket):
+    fs, path = storage.filesystem(bucket)
+    fs.call_s3("put_object", Bucket=path, Key="_work/earlier/files/")
+    assert put(bucket, "a").read("data/file") == b"a"
+
+
 def test_damage_is_found(store):
     version = put(store, "a")
     storage.write_bytes(f"{version.url}/data/file", b"b")
@@ -105,7 +111,8 @@ def test_a_missing_bucket_is_refused_before_any_work():
 def test_failing_requests_are_retried(bucket, s3_server, monkeypatch):
     monkeypatch.setattr(s3_server, "failure_rate", 0.1)
     before = s3_server.num_failed
-    assert put(bucket, "a").read("data/file") == b"a"
+    for text in "abcde":
+        assert put(bucket, text).read("data/file") == text.encode()
     assert s3_server.num_failed > before
 
 

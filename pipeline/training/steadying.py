@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.model.encoder import LayeredEncoder
+from pipeline.model.threads import torch_threads
 from pipeline.options import Recipe
 from pipeline.sampling.scaling import FeatureScaling
 
@@ -15,7 +16,8 @@ _BASIS_ROWS = 20_000
 def principal_directions(rows: np.ndarray, scaling: FeatureScaling, count: int) -> np.ndarray:
     """float32 [F, up to `count`]: the features' main directions, each times its singular value."""
     matrix = torch.from_numpy(scaling.apply(rows[:: -(-len(rows) // _BASIS_ROWS)]))
-    with torch.random.fork_rng([]):
+    # One thread, since training magnifies the rounding that differs with their number.
+    with torch.random.fork_rng([]), torch_threads(1):
         torch.manual_seed(0)
         _, values, directions = torch.svd_lowrank(matrix, min(count, *matrix.shape))
     return (directions * values).numpy()

@@ -178,5 +178,5 @@ def test_a_run_resumes_with_another_number_of_trainers(cluster, submitted, bucke
     settings = RECIPE | {"graph": submitted.graph.url, "out": bucket, "checkpoint_every": 7}
     driver = subprocess.Popen(words("train", **settings))
     assert driver.wait(100) != 0
-    assert "resuming from step 7" in command("train", **settings, trainers=3, ray=cluster.address).stderr
+    assert "resuming from step 7" in command("train", **settings, trainers=2, ray=cluster.address).stderr
     np.testing.assert_allclose(weights_of(resolve(bucket)), weights_of(submitted.model), atol=1e-4)

@@ -8,9 +8,12 @@ import pytest
 import subgcon
 from partition import storage
 from partition.errors import UserError
+from pipeline.model.threads import torch_threads
 from pipeline.options import Recipe
 from pipeline.sampling.batches import BatchMaker
+from pipeline.sampling.scaling import FeatureScaling
 from pipeline.training.loop import Trainer
+from pipeline.training.steadying import principal_directions
 from tests.graphs import QUICK, Example, history_of, vectors_of, weights_of
 
 
@@ -163,3 +166,12 @@ def test_tensorboard_reads_the_metrics(graph, tmp_path):
     events = EventAccumulator(f"{model.url}/tensorboard").Reload()
     assert [event.value for event in events.Scalars("loss")] == pytest.approx([r["loss"] for r in history_of(model)])
     assert {"subgraphs_per_second", "wait_share", "remote_share"} <= set(events.Tags()["scalars"])
+
+
+def test_the_first_weights_do_not_depend_on_the_number_of_threads():
+    rows = np.random.default_rng(0).normal(size=(5000, 64)).astype(np.float32)
+    found = []
+    for count in (1, 2):
+        with torch_threads(count):
+            found.append(principal_directions(rows, FeatureScaling.learn(rows), 64))
+    np.testing.assert_array_equal(*found)

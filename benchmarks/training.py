@@ -7,6 +7,7 @@ and with 1 to 8 sampler threads, which shows how many cores keep the GPU busy.
 import json
 import statistics
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -26,10 +27,11 @@ BATCH_SIZE = 512
 
 
 def steady(graph, steps, **settings):
-    """Medians over the run, less its first ten steps."""
+    """Medians over the second half of the run."""
     with tempfile.TemporaryDirectory() as out:
         model = subgcon.train(graph=graph, out=out, preset="basic", batch_size=BATCH_SIZE, max_steps=steps, **settings)
-        history = [json.loads(line) for line in model.read("metrics.jsonl").splitlines()][1:]
+        history = [json.loads(line) for line in model.read("metrics.jsonl").splitlines()]
+    history = history[len(history) // 2 :]
     rate, waiting = (statistics.median(row[key] for row in history) for key in ("subgraphs_per_second", "wait_share"))
     return {"rate": round(rate), "wait_share": round(waiting, 3)}
 
@@ -44,7 +46,7 @@ def mean_size(machine):
 def main():
     parser = arguments(__doc__, ["amazon_photo", "15M", "100M"])
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--encoders", nargs="+", default=["gcn", "sage", "gat"])
+    parser.add_argument("--encoders", nargs="*", default=["gcn", "sage", "gat"])
     parser.add_argument("--peers", nargs="*", help="of pyg, dgl1 and dgl2")
     parser.add_argument("--no-ray", action="store_true")
     options = parser.parse_args()
@@ -60,7 +62,9 @@ def main():
             for samplers in (1, 2, 4, 8):
                 ours[f"gcn compiled, {samplers} samplers"] = steady(graph, steps, compile=True, samplers=samplers)
         elif not options.no_ray:
-            ours["gcn through Ray"] = steady(graph, 150, ray="local", device="cpu")
+            for threads, ray in product((1, num_cores()), (None, "local")):
+                where = f"gcn, {threads} threads, {'through Ray' if ray else 'in process'}"
+                ours[where] = steady(graph, 300, ray=ray, trainer_cpus=threads, device="cpu")
         settings = {"batch_size": BATCH_SIZE, "encoders": options.encoders, "device": options.device}
         theirs = {each: peer(each, "training", num_cores(), folder=machine.cache.folder, **settings) for each in peers}
         show(graph=name, nodes=mean_size(machine), subgcon=ours, **theirs)

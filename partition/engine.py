@@ -45,7 +45,7 @@ def build_shards(job: Job) -> Contents:
     with job.timed("assign"):
         num_cut = job.workspace.once("assignment", lambda: _assign(job, adjacency, num_parts))
         layout = lay_out(job.workspace.read("part", np.int32).copy(), num_parts, adjacency.degree, ids, sizes())
-    log.info("%s parts, with %.1f%% of edges cut", f"{num_parts:,}", 100 * num_cut / counts["edges"])
+    log.info("parts: %s, with %.1f%% of edges cut", f"{num_parts:,}", 100 * num_cut / counts["edges"])
 
     files = write_edges(job, adjacency, layout) + write_nodes(job, ids, layout)
     details = {

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
+from threadpoolctl import threadpool_limits
 
 STRENGTHS = (0.1, 1, 10, 100, 1000)
 
@@ -39,5 +40,6 @@ def cross_validated_accuracy(vectors: np.ndarray, classes: np.ndarray) -> float:
 
 
 def _fit(rows: np.ndarray, classes: np.ndarray, strength: float) -> LogisticRegression:
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    # NumPy and SciPy each bring a BLAS, whose idle threads spin against the other's: ten times slower.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1, "blas"):
         return LogisticRegression(C=strength, max_iter=1000).fit(rows, classes)

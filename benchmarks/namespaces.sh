@@ -53,9 +53,12 @@ PYTHON
 job=(run --edges s3://graphs/input/edges --nodes s3://graphs/input/nodes --parts 12 --hidden 64 --max-steps 60)
 on 1 subgcon submit --address http://127.0.0.1:8265 -- "${job[@]}" --out s3://graphs/cluster --trainers 2 --shard-limit 12MB
 on 1 subgcon "${job[@]}" --out s3://graphs/alone
+on 1 subgcon export --graph s3://graphs/alone --model s3://graphs/cluster --out s3://graphs/same-model
 on 1 python - <<'PYTHON'
 import subgcon
 from pipeline.embeddings import as_matrix
-cluster, alone = (as_matrix(subgcon.read_embeddings(f"s3://graphs/{name}").sort_by("id")) for name in ("cluster", "alone"))
-print(f"{len(cluster):,} vectors; the largest difference is {abs(cluster - alone).max():.1e}")
+vectors = lambda name: as_matrix(subgcon.read_embeddings(f"s3://graphs/{name}").sort_by("id"))
+for name in ("same-model", "alone"):
+    differences = abs(vectors("cluster") - vectors(name))
+    print(f"{name}: {len(differences):,} vectors differ by {differences.mean():.1e}, and at most {differences.max():.1e}")
 PYTHON

@@ -67,7 +67,6 @@ def peer(environment, task, threads, **settings):
     # The allocator settings that subgcon's trainer gives itself.
     allocator = {"MALLOC_MMAP_THRESHOLD_": str(1 << 28), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
     variables = os.environ | allocator | {"OMP_NUM_THREADS": str(threads), "DGLBACKEND": "pytorch"}
-    variables.pop("GOMP_SPINCOUNT", None)  # Peers have no sampler thread, so longer spinning suits them.
     command = [PEER_PYTHONS[environment], script, task, json.dumps(settings, default=str)]
     return json.loads(subprocess.check_output(command, env=variables).splitlines()[-1])
 

@@ -17,7 +17,7 @@ from pipeline.options import EncoderSettings
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
     "leaky": lambda: nn.LeakyReLU(0.1, inplace=True),
     "prelu": nn.PReLU,
-    "relu": lambda: nn.LeakyReLU(0.0, inplace=True),
+    "relu": lambda: nn.LeakyReLU(0.0, inplace=True),  # Not nn.ReLU, which would miss the one-pass pooling.
 }
 
 

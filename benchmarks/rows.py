@@ -40,6 +40,9 @@ def on_cores(count):
 
 
 def peak_operations(dtype):
+    """Torch has no fast product of int16, whose instructions do twice the work of float32's."""
+    if dtype == torch.int16:
+        return 2 * peak_operations(torch.float32)
     square = torch.randn(SQUARE, SQUARE).to(dtype)
     return per_second(lambda: square @ square, 2 * SQUARE**3)
 
@@ -70,7 +73,13 @@ def main():
             with on_cores(count):
                 runs = [steady(graph, options.data, ray=ray, **settings) for _ in range(3)]
                 recipe, result = sorted(runs, key=lambda run: run[1]["rate"])[1]
-                share = result["rate"] * 6 * recipe["negatives"] * recipe["row_width"] / peak_operations(product_type())
+                share = (
+                    result["rate"]
+                    * 6
+                    * recipe["negatives"]
+                    * recipe["row_width"]
+                    / peak_operations(product_type(recipe["negatives"]))
+                )
             show(graph=name, cores=count, ray=ray, **result, peak_share=round(share, 2))
 
 

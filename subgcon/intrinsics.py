@@ -28,10 +28,19 @@ def _prefetch(typing_context: Any, array: Any, flat_index: Any) -> Any:
 prefetch: Any = _prefetch
 
 
+@intrinsic
+def _per_line(typing_context: Any, array: Any) -> Any:
+    return types.intp(array), lambda *_: cgutils.intp_t(512 // array.dtype.bitwidth)
+
+
+# per_line(array) is how many of its elements fill a line of the cache. Unlike `itemsize`, it is a constant.
+per_line: Any = _per_line
+
+
 @njit(inline="always")
 def prefetch_row(table: Any, row: Any) -> None:
     """Start loading up to the first kilobyte of a row. The processor follows a longer one by itself."""
-    at, step = np.int64(row) * table.shape[1], 64 // table.itemsize
+    at, step = np.int64(row) * table.shape[1], per_line(table)
     stop = at + min(table.shape[1], 16 * step)
     while at < stop:
         prefetch(table, at)

@@ -11,8 +11,8 @@ import numpy as np
 from numba import njit
 from scipy import sparse
 
-from subgcon.intrinsics import prefetch_row, rows_ahead
 from subgcon.machine import num_cores
+from subgcon.pipeline.graph.row_sums import sum_rows
 from subgcon.pipeline.graph.short_numbers import as_element, as_float
 from subgcon.pipeline.graph.view import Graph, Neighborhood
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 
 _BLOCK_VALUES = 1 << 21
-_FOLD = 256
 _TURNS = 3  # With fewer chunks than this for each core, the last ones would leave cores idle.
 
 
@@ -57,11 +56,13 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
 
 def sum_neighbors(around: Neighborhood, width: int) -> np.ndarray:
     """float32 [nodes, width]: the weighted sum of the first `width` values of each node's neighbours."""
-    arrays = [array.view() for array in around]
+    arrays = [np.ascontiguousarray(array).view() for array in around]
     for array in arrays:  # Numba would compile the kernel again for each mix of writable and mapped arrays.
         array.flags.writeable = False
     offsets, positions, table, weights = arrays
-    return _weighted_sums(offsets, positions, table, weights, width)
+    sums = np.empty((len(offsets) - 1, width), np.float32)
+    sum_rows(offsets, positions, weights, table, sums)
+    return sums
 
 
 def recur(sums: np.ndarray, scales: np.ndarray, own: np.ndarray, kept: float, before: np.ndarray) -> np.ndarray:
@@ -72,28 +73,7 @@ def recur(sums: np.ndarray, scales: np.ndarray, own: np.ndarray, kept: float, be
 def sparse_product(matrix: sparse.csr_array, dense: np.ndarray) -> np.ndarray:
     """matrix @ dense in float32, several times as fast as SciPy's."""
     offsets, positions = matrix.indptr.astype(np.int64, copy=False), matrix.indices.astype(np.int32, copy=False)
-    return sum_neighbors(Neighborhood(offsets, positions, dense, matrix.data), dense.shape[1])
-
-
-@njit(nogil=True, cache=True, fastmath={"contract"})
-def _weighted_sums(
-    offsets: np.ndarray, positions: np.ndarray, table: np.ndarray, weights: np.ndarray, width: int
-) -> np.ndarray:
-    sums = np.zeros((len(offsets) - 1, width), np.float32)
-    partial = np.empty(width, np.float32)
-    ahead, last = rows_ahead(table), len(positions) - 1
-    for node in range(len(sums)):
-        # Summing in folds keeps a hub's rounding error small.
-        for fold in range(offsets[node], offsets[node + 1], _FOLD):
-            partial[:] = 0
-            for arc in range(fold, min(fold + _FOLD, offsets[node + 1])):
-                prefetch_row(table, positions[np.uint64(min(arc + ahead, last))])
-                row, weight = np.uint64(positions[np.uint64(arc)]), weights[arc] if len(weights) else np.float32(1)
-                for column in range(width):
-                    partial[column] += weight * as_float(table[row, np.uint64(column)])
-            for column in range(width):
-                sums[node, column] += partial[column]
-    return sums
+    return sum_neighbors(Neighborhood(offsets, positions, np.asarray(dense, np.float32), matrix.data), dense.shape[1])
 
 
 @njit(nogil=True, cache=True)

@@ -46,7 +46,7 @@ class RowStep:
     """Tables are int16, as FIXED. Nothing here reads a value back from the device."""
 
     temperature: float
-    dtype: torch.dtype  # of the terms
+    dtype: torch.dtype  # of the products
 
     def terms(self, table: Tensor, positions: np.ndarray, batch: Contexts) -> tuple[Tensor, Tensor]:
         """The terms and a loss. The row of the batch's node i is `table[positions[i]]`."""

@@ -31,8 +31,8 @@ class RowTable:
         self._starts = np.arange(collectives.num_trainers() + 1) * num_nodes // collectives.num_trainers()
         self.start, self.stop = map(int, self._starts[collectives.this_trainer() :][:2])
         # NumPy asks for large pages, which speed up random reads.
-        self.rows = torch.from_numpy(np.empty((self.stop - self.start, width), np.int16)).to(device)
-        self.squares = torch.empty(self.stop - self.start, device=device)
+        self.rows = torch.from_numpy(_aligned_table(self.stop - self.start, width)).to(device)
+        self.squares = torch.from_numpy(np.empty(self.stop - self.start, np.float32)).to(device)
         # NCCL moves only the GPUs' tensors.
         self._hosts = distributed.new_group(backend="gloo") if collectives.num_trainers() > 1 else None
 
@@ -67,3 +67,9 @@ class RowTable:
         into, out_of = [each.view(torch.uint8) if each.dtype == torch.int16 else each for each in (result, values)]
         distributed.all_to_all_single(into, out_of, received.tolist(), sent.tolist(), group)
         return result
+
+
+def _aligned_table(num_rows: int, width: int) -> np.ndarray:
+    """NumPy's own start 16 bytes into a line of the cache, so each row would take one more."""
+    values = np.empty(num_rows * width + 64, np.int16)
+    return values[-values.ctypes.data % 128 // 2 :][: num_rows * width].reshape(num_rows, width)

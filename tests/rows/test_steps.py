@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -69,9 +70,10 @@ def use_step(setattr, kind, is_plain=False):
     setattr(row_learner, "ThreadedRowStep", step)
 
 
-@pytest.mark.parametrize("is_plain", [False, True])
-@pytest.mark.parametrize(("kind", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.03)])
-def test_a_step_follows_autograds_gradient(graph, tmp_path, monkeypatch, kind, tolerance, is_plain):
+@pytest.mark.parametrize(
+    ("kind", "is_plain"), [*product([torch.float32, torch.bfloat16], [False, True]), (torch.int16, False)]
+)
+def test_a_step_follows_autograds_gradient(graph, tmp_path, monkeypatch, kind, is_plain):
     use_step(monkeypatch.setattr, kind, is_plain)
     job, source, _ = job_on(graph, tmp_path)
     batch, table = source.contexts(ContextRequest(job.rows.draws, 0)), torch.tensor(START, requires_grad=True)
@@ -84,7 +86,7 @@ def test_a_step_follows_autograds_gradient(graph, tmp_path, monkeypatch, kind, t
     gradient = torch.autograd.grad(loss, table)[0].numpy()
     tangent = gradient - START * (gradient * START).sum(1, keepdims=True)
     expected = unit_rows(START - job.recipe.row_rate * unit_rows(tangent))
-    np.testing.assert_allclose(trained_rows(job, source, 1), expected, atol=tolerance)
+    np.testing.assert_allclose(trained_rows(job, source, 1), expected, atol=1e-4 if kind == torch.float32 else 0.03)
 
 
 def one_of_three_trainers(trainer, graph, folder):

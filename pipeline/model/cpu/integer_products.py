@@ -1,0 +1,100 @@
+"""Matrix products of int16, which AVX2 does at nearly twice the rate of float32. No library here offers them.
+
+The instruction multiplies two neighbouring int16 and adds the results, so matrices are held as int32 *pairs* along
+the summed axis. A right side is laid out in *panels*, [columns / PANEL, pairs, PANEL], each of which fits the cache.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+PANEL = 16  # Every size must be a multiple of it.
+_TILE_ROWS = 4
+_LANES = 8
+
+_INT32 = ir.IntType(32)
+_SUMS = ir.VectorType(_INT32, _LANES)
+
+
+def _lanes(builder: Any, vector: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(vector, vector, _SUMS(list(lanes)))
+
+
+def _pair_products(builder: Any, left: Any, right: Any) -> Any:
+    """In the form that LLVM turns into one instruction."""
+    halves, wide = (ir.VectorType(each, 2 * _LANES) for each in (ir.IntType(16), _INT32))
+    products = builder.mul(*(builder.sext(builder.bitcast(each, halves), wide) for each in (left, right)))
+    return builder.add(*(_lanes(builder, products, range(first, 2 * _LANES, 2)) for first in (0, 1)))
+
+
+@intrinsic
+def _tile(typing_context: Any, left: Any, row: Any, panels: Any, panel: Any, result: Any) -> Any:
+    """One panel's columns of a few rows of the result, which stay in registers while they are summed."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        row, panel, index = arguments[1], arguments[3], cgutils.intp_t
+        arrays = {at: context.make_array(signature.args[at])(context, builder, arguments[at]) for at in (0, 2, 4)}
+
+        def address(argument: int, *indices: Any) -> Any:
+            return cgutils.get_item_pointer(context, builder, signature.args[argument], arrays[argument], indices)
+
+        rows, columns = [builder.add(row, index(at)) for at in range(_TILE_ROWS)], range(0, PANEL, _LANES)
+        sums = [[cgutils.alloca_once_value(builder, _SUMS(None)) for _ in columns] for _ in rows]
+        with cgutils.for_range(builder, builder.extract_value(arrays[0].shape, 1)) as loop:
+            places = [builder.bitcast(address(2, panel, loop.index, index(at)), _SUMS.as_pointer()) for at in columns]
+            rights = [builder.load(place, align=4) for place in places]
+            for at, totals in zip(rows, sums, strict=True):
+                pair = builder.insert_element(_SUMS(None), builder.load(address(0, at, loop.index)), _INT32(0))
+                for right, total in zip(rights, totals, strict=True):
+                    products = _pair_products(builder, _lanes(builder, pair, [0] * _LANES), right)
+                    builder.store(builder.add(builder.load(total), products), total)
+        for at, totals in zip(rows, sums, strict=True):
+            for column, total in zip(columns, totals, strict=True):
+                place = address(4, at, builder.add(builder.mul(panel, index(PANEL)), index(column)))
+                builder.store(builder.load(total), builder.bitcast(place, _SUMS.as_pointer()), align=4)
+        return context.get_dummy_value()
+
+    return types.void(left, types.intp, panels, types.intp, result), generate
+
+
+@njit(nogil=True, cache=True)
+def multiply(left: np.ndarray, panels: np.ndarray, result: np.ndarray) -> None:
+    """Pairs [rows, pairs] times panels, into contiguous int32 [rows, columns]. Sums that do not fit wrap around."""
+    for panel in range(len(panels)):
+        for row in range(0, len(left), _TILE_ROWS):
+            _tile(left, row, panels, panel, result)  # type: ignore[call-arg]
+
+
+@njit(inline="always")
+def padded(size: int) -> int:
+    return -(-size // PANEL) * PANEL
+
+
+@njit(nogil=True, cache=True)
+def panels_of(matrix: np.ndarray) -> np.ndarray:
+    """int16 `matrix` as a right side."""
+    panels = np.empty((matrix.shape[1] // PANEL, len(matrix) // 2, PANEL), np.int32)
+    halves = np.empty(2 * matrix.shape[1], np.int16)
+    pairs = halves.view(np.int32)
+    for pair in range(len(matrix) // 2):
+        for column in range(len(pairs)):
+            halves[2 * column], halves[2 * column + 1] = matrix[2 * pair, column], matrix[2 * pair + 1, column]
+        for panel in range(len(panels)):
+            for lane in range(PANEL):
+                panels[panel, pair, lane] = pairs[np.uint64(panel * PANEL + lane)]
+    return panels
+
+
+@njit(nogil=True, cache=True)
+def panels_of_transposed(matrix: np.ndarray) -> np.ndarray:
+    pairs = matrix.view(np.int32)
+    panels = np.empty((len(pairs) // PANEL, pairs.shape[1], PANEL), np.int32)
+    for panel in range(len(panels)):
+        for pair in range(pairs.shape[1]):
+            for lane in range(PANEL):
+                panels[panel, pair, lane] = pairs[np.uint64(panel * PANEL + lane), pair]
+    return panels

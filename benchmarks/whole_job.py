@@ -3,7 +3,9 @@
 Memory is the command's peak private memory, and disk the peak size of its scratch folder and output together.
 """
 
+import json
 import tempfile
+import time
 from pathlib import Path
 
 import subgcon
@@ -17,10 +19,14 @@ def measure(data, name, **settings):
     inputs = {table: each[0] if table == "edges" else each for table, each in input_files(data, name).items()}
     with tempfile.TemporaryDirectory(dir=data) as folder:
         scratch, out = Path(folder, "scratch"), Path(folder, "out")
+        began = time.time()
         cost = run_watched(words("run", **inputs, **settings, scratch=scratch, out=out), scratch, out)
         scores = subgcon.evaluate(embeddings=out, labels=data / name / "labels.parquet", baselines=False)
-        steps = resolve(out, "model").counts["steps"]
-        show(graph=name, settings=settings, steps=steps, **cost, accuracy=round(100 * scores["accuracy"], 2))
+        model, accuracy = resolve(out, "model"), round(100 * scores["accuracy"], 2)
+        reviews = [round(json.loads(line)["time"] - began) for line in model.read("metrics.jsonl").splitlines()]
+        stages = {"partitioning": round(sum(resolve(out, "graph").manifest["seconds"].values()))}
+        stages["training_from_and_to"] = reviews[:1] + reviews[-1:]
+        show(graph=name, settings=settings, steps=model.counts["steps"], **cost, **stages, accuracy=accuracy)
 
 
 def main():

@@ -10,10 +10,11 @@ from subgcon.pipeline.options import EncoderSettings, ObjectiveSettings, Recipe
 from subgcon.store.shards import Shards
 
 _FULL_BUDGET_EDGES = 2_000_000  # Past this, the centres for each edge fall with the fourth root of the edges.
-_LEAST_BUDGET = 0.5  # Of the full one. With less, the rows of a large graph fall points behind a small one's.
+_LEAST_BUDGET = 0.4  # of the full one
 _FEWEST_STEPS = 100
 _ROW_WIDTH = 128
 _KIND_WIDTH = 16
+_DENSE_DEGREE = 12  # From this mean degree on, the rows reach as far as the smooth directions, which cost 24 passes.
 _SIZING_SUBGRAPHS = {"sampler", "hops", "fanout", "min_nodes", "adaptive_fanout", "layers"}
 _ASKING_FOR_AN_ENCODER = (
     {*EncoderSettings.model_fields, *ObjectiveSettings.model_fields} - {"hidden", "temperature"}
@@ -32,14 +33,14 @@ class Purpose:
 
 PURPOSES = {
     "features": Purpose(
-        {"hops": 4, "fanout": 2, "max_nodes": 8, "row_temperature": 0.2, "row_rate": 0.8},
+        {"hops": 4, "fanout": 2, "max_nodes": 8, "row_temperature": 0.2, "row_rate": 0.8, "negatives": 128},
         centres_per_edge=3,
         centres_per_node=60,
         negative_power=1,
-        row_filter=((0, 1), (1, 1), (1, 1)),
+        row_filter=((1, 4), (1, 1)),
     ),
     "retrieval": Purpose(
-        {"hops": 1, "fanout": 6, "max_nodes": 7, "row_temperature": 0.08, "row_rate": 0.6},
+        {"hops": 1, "fanout": 6, "max_nodes": 7, "row_temperature": 0.08, "row_rate": 0.6, "negatives": 192},
         centres_per_edge=6,
         centres_per_node=30,
         negative_power=0.25,
@@ -57,24 +58,27 @@ def resolve_recipe(given: Mapping[str, Any], graphs: Sequence[Shards], has_featu
     purpose = given.get("purpose") or ("retrieval" if shards.bipartite else "features")
     chosen |= {"purpose": purpose}
     if asked.preset == "default":
-        chosen |= _subgraph_settings(given, all(map(has_weights, graphs)), PURPOSES[purpose])
+        chosen |= _subgraph_settings(given, graphs, PURPOSES[purpose])
     if not given.keys() & _ASKING_FOR_AN_ENCODER and (purpose == "retrieval" or not has_features):
         chosen["encoder"] = "none"
     has_encoder = given.get("encoder", chosen.get("encoder")) != "none"
-    chosen |= {name: value for name, value in PURPOSES[purpose].settings.items() if name.startswith("row_")}
+    chosen |= {name: PURPOSES[purpose].settings[name] for name in ("row_temperature", "row_rate", "negatives")}
     # Rows in one step do not see each other's moves, so a step takes only a small share of the nodes.
     chosen["row_batch_size"] = min(max(1 << (shards.num_nodes // 8).bit_length() >> 1, 512), 16384)
     if not has_encoder:
         chosen |= {f"row_{name}": given[name] for name in ("batch_size", "temperature") if name in given}
     chosen["kind_width"] = _KIND_WIDTH if purpose == "features" and shards.schema.has_choice_of_kinds else 0
-    beside_smooth = 0 if has_encoder else asked.hidden - STRUCTURAL_WIDTH
+    chosen["smooth_directions"] = given.get("smooth_directions", shards.mean_degree < _DENSE_DEGREE)
+    beside_smooth = 0 if has_encoder else asked.hidden - STRUCTURAL_WIDTH * chosen["smooth_directions"]
     chosen["row_width"] = asked.hidden if purpose == "retrieval" else max(min(asked.hidden, _ROW_WIDTH), beside_smooth)
     return Recipe.parse({**chosen, **given})
 
 
-def _subgraph_settings(given: Mapping[str, Any], is_weighted: bool, purpose: Purpose) -> dict[str, Any]:
-    asked = Recipe.parse(given)
+def _subgraph_settings(given: Mapping[str, Any], graphs: Sequence[Shards], purpose: Purpose) -> dict[str, Any]:
+    asked, is_weighted = Recipe.parse(given), all(map(has_weights, graphs))
     chosen = {name: purpose.settings[name] for name in ("hops", "fanout", "max_nodes")}
+    # With many neighbours, those further away add little but noise.
+    chosen["fanout"] = min(max(round(graphs[0].mean_degree / 4), chosen["fanout"]), chosen["max_nodes"] - 1)
     chosen["sampler"] = "degree" if "degree_power" in given else "weight" if is_weighted else "uniform"
     chosen["layers"] = asked.layers
     chosen["hops"] = max(chosen["hops"], asked.layers or 1, 2 * asked.multi_scale)

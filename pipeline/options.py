@@ -160,6 +160,8 @@ class RowSettings(Settings):
     """Learn a row for each node, and join it with what the encoder makes of the features."""
     row_width: int | None = Field(None, ge=2, le=8192)
     """The width of the rows. By default it follows --hidden."""
+    smooth_directions: bool = True
+    """Keep the graph's smoothest directions beside the rows. By default only a sparse graph does."""
     kind_width: int = Field(0, ge=0, le=256)
     """The values that a node keeps for the pattern of relations and directions. By default 16 if there is any."""
     row_batch_size: int | None = Field(None, ge=2)
@@ -168,8 +170,8 @@ class RowSettings(Settings):
     """The temperature of the rows' loss. By default it follows --purpose."""
     row_rate: float | None = Field(None, gt=0)
     """The learning rate of the rows, for Adagrad. By default it follows --purpose."""
-    negatives: int = Field(256, ge=1, le=65536)
-    """How many random nodes a block of centres pushes its rows away from."""
+    negatives: int | None = Field(None, ge=1, le=65536)
+    """How many random nodes a block of centres pushes its rows away from. By default it follows --purpose."""
 
 
 class Recipe(RowSettings, ScheduleSettings, ObjectiveSettings, EncoderSettings, SamplerSettings):

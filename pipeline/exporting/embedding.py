@@ -64,10 +64,9 @@ def signals_to_join(machines: Machines, model: Model, name: str, keep: bool = Fa
     layout, inputs = PlaceLayout.of(model.recipe), model.inputs
     with ExitStack() as stack:
         enter = stack.enter_context
-        signals = {
-            "rows": Signal(enter(row_signal(machines, model, keep)), layout.row_width),
-            "smooth": Signal(smooth_signal(model), layout.smooth_width),
-        }
+        signals = {"rows": Signal(enter(row_signal(machines, model, keep)), layout.row_width)}
+        if layout.smooth_width:
+            signals["smooth"] = Signal(smooth_signal(model), layout.smooth_width)
         if model.encoder:
             signals["own"] = Signal(own_signal(machines, model), model.width)
             signals["around"] = Signal(enter(neighborhood_signal(machines, model, name, keep)), model.width)

@@ -34,6 +34,7 @@ log = logging.getLogger("subgcon")
 
 _EVENING = 0.25  # One would make all directions equally strong.
 _FAINTEST = 0.03  # Of the strongest direction's deviation. Fainter ones are raised no further.
+_TRUST_IN_HUBS = 0.25  # A row counts as its degree to this power, since more edges make it surer.
 _MIX_FREQUENCY = 2  # Mixes whose shares differ by about a half or more are unrelated.
 _PRIOR_EDGES = 2  # For retrieval, what features say of a row counts as much as about this many edges.
 
@@ -172,15 +173,15 @@ def _from_subgraphs(
 
 
 def _rows(
-    column: str, layout: PlaceLayout, prior: Prior | None, blends: bool, graph: Graph, start: int, stop: int
+    column: str, layout: PlaceLayout, prior: Prior | None, is_retrieval: bool, graph: Graph, start: int, stop: int
 ) -> Tensor:
     """An isolated node's row has learnt nothing, so it is what its features suggest, or zeros."""
     degrees = graph.strengths(start, stop, weighted=False)
     rows = graph.rows(column, start, stop, layout.row) * (degrees > 0)
-    if prior and (blends or not degrees.all()):
-        trust = _PRIOR_EDGES / (1 + degrees) if blends else degrees == 0
+    if prior and (is_retrieval or not degrees.all()):
+        trust = _PRIOR_EDGES / (1 + degrees) if is_retrieval else degrees == 0
         rows += trust * prior.guess(graph, start, stop)[:, layout.row]
-    return torch.from_numpy(rows)
+    return torch.from_numpy(rows if is_retrieval else rows * degrees.clip(1) ** _TRUST_IN_HUBS)
 
 
 def _smooth(column: str, layout: PlaceLayout, graph: Graph, start: int, stop: int) -> Tensor:

@@ -48,7 +48,7 @@ def add_structural_features(
     In a well-mixed graph one direction outgrows the rest, so rounding would be all that tells the nodes apart.
     """
     shards = machines.shards
-    padding = Padding(4 * shards.num_edges / shards.num_nodes, weighted)  # Twice the mean degree.
+    padding = Padding(2 * shards.mean_degree, weighted)
     top = sum(machines.map(partial(_rayleigh_share, padding))) / (2 * shards.num_edges)
     middle, radius = (_DAMPED_UP_TO - 1) / 2 * top, (_DAMPED_UP_TO + 1) / 2 * top
 

@@ -37,7 +37,7 @@ def add_trained_places(
 ) -> None:
     """The column `start` with the rows in `pieces`, as the model's places. `renews` finds the smooth part anew."""
     layout, smooth = PlaceLayout.of(model.recipe), f"{start}-smooth"
-    if renews:
+    if renews := renews and layout.smooth_width > 0:
         add_smooth(machines, smooth)
 
     def trained(graph: Graph, chunk: Chunk) -> Iterator[np.ndarray]:
@@ -83,7 +83,7 @@ def with_prior_and_join(machines: Machines, model: Model, draft: Draft) -> Model
     if model.encoder and not np.ptp(parts["around"], axis=0).any() and (model.prior is None or model.prior.any()):
         draft.object("the encoder's vectors have collapsed; look at --weight-decay and --learning-rate")
     with torch_threads(1):
-        return replace(model, join=fit(list(parts.values())))
+        return replace(model, join=fit(list(parts.values()), mean_degree=machines.shards.mean_degree))
 
 
 def _fit_prior(inputs: str, places: str, sample: np.ndarray, graph: Graph) -> np.ndarray:

@@ -50,7 +50,8 @@ def _structure(machines: Machines, model: Model, signals: Mapping[str, Signal]) 
     A graph has communities if its Bethe Hessian, (c - 1) I - sqrt(c) A + D with c the mean degree, has two or more
     negative eigenvalues (Saade, Krzakala and Zdeborova, 2014). They are sought among the graph's own signals.
     """
-    shards, column, trial = machines.shards, f"trial-{model.key}", [signals["rows"], signals["smooth"]]
+    shards, column = machines.shards, f"trial-{model.key}"
+    trial = [signals[name] for name in ("rows", "smooth") if name in signals]
     mean_degree = max(2 * shards.num_edges / (shards.num_nodes - shards.version.manifest["degree"]["isolated"]), 1.5)
     width = sum(signal.width for signal in trial) + 1
 

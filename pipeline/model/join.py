@@ -11,7 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_FULL_DIRECTIONS = 32  # Weaker ones shrink with their deviation, which favours what the signals agree on.
+# Weaker directions shrink with their deviation, which favours what the signals agree on. More edges support more.
+_FEWEST_FULL_DIRECTIONS = 32
+_FULL_DIRECTIONS_PER_DEGREE = 6
 _HEAD_START = 2  # Times the variance of the weakest direction that is kept.
 
 
@@ -24,14 +26,14 @@ class Join:
     projection: np.ndarray  # float32 [sum of widths, the vectors' width]
 
     @classmethod
-    def fit(cls, signals: Sequence[np.ndarray], weights: Sequence[float], width: int) -> "Join":
+    def fit(cls, signals: Sequence[np.ndarray], weights: Sequence[float], width: int, mean_degree: float) -> "Join":
         """From the signals of a sample of nodes. A node that lacks one has zeros there."""
         join, scatter = cls._centred(signals, weights)
         variances, directions = _leading(scatter, width)
         directions *= directions.gather(0, directions.abs().argmax(0, keepdim=True)).sign()
-        return join._with(functional.pad(_shrunk(variances, directions), (0, width - len(variances))))
+        return join._with(functional.pad(_shrunk(variances, directions, mean_degree), (0, width - len(variances))))
 
-    def renewed(self, signals: Sequence[np.ndarray]) -> "Join":
+    def renewed(self, signals: Sequence[np.ndarray], mean_degree: float) -> "Join":
         """Fitted to a changed graph, then turned to give as nearly as it can the vectors that this one gives."""
         join, scatter = self._centred(signals, self.weights.tolist())
         earlier = torch.tensor(self.projection).double()
@@ -40,7 +42,7 @@ class Join:
         weakest = _leading(scatter, known.shape[1])[0][-1]
         _, basis = _leading(scatter + _HEAD_START * weakest * known @ known.T, known.shape[1])
         variances, directions = _leading(basis.T @ scatter @ basis, known.shape[1])
-        projection = _shrunk(variances, basis @ directions)
+        projection = _shrunk(variances, basis @ directions, mean_degree)
         left, _, right = torch.linalg.svd(projection.T @ scatter @ earlier, full_matrices=False)  # Procrustes
         return join._with(projection @ left @ right)
 
@@ -81,6 +83,7 @@ def _leading(scatter: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return variances.flip(0)[:count], directions.flip(1)[:, :count]
 
 
-def _shrunk(variances: Tensor, directions: Tensor) -> Tensor:
-    full = variances[:_FULL_DIRECTIONS][-1].clamp(min=1e-4 * variances[0] + 1e-30)
+def _shrunk(variances: Tensor, directions: Tensor, mean_degree: float) -> Tensor:
+    count = max(round(_FULL_DIRECTIONS_PER_DEGREE * mean_degree), _FEWEST_FULL_DIRECTIONS)
+    full = variances[:count][-1].clamp(min=1e-4 * variances[0] + 1e-30)
     return directions * (variances / full).clamp(1e-4, 1).sqrt()

@@ -25,7 +25,7 @@ class PlaceLayout:
     row      learnt, of length one
     squares  the sum of the row's squared gradients, which sets the size of its steps
     degree   the node's when the row was trained; zero for a row that never was
-    smooth   the graph's smoothest directions, which are not learnt and hold its largest communities
+    smooth   the graph's smoothest directions, which are not learnt and hold a sparse graph's largest communities
     stance   not learnt either: the node's side in the pattern of relations and directions, if the graph has any
     """
 
@@ -35,8 +35,8 @@ class PlaceLayout:
 
     @classmethod
     def of(cls, recipe: Recipe) -> "PlaceLayout":
-        unlearnt = (STRUCTURAL_WIDTH, recipe.kind_width) if recipe.purpose == "features" else (0, 0)
-        return cls(recipe.row_width or recipe.hidden, *unlearnt)
+        unlearnt = STRUCTURAL_WIDTH * recipe.smooth_directions, recipe.kind_width
+        return cls(recipe.row_width or recipe.hidden, *(unlearnt if recipe.purpose == "features" else (0, 0)))
 
     @property
     def width(self) -> int:

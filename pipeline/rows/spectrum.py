@@ -1,8 +1,9 @@
 """The rows that training starts from: the graph's leading eigenvectors, by subspace iteration from hashed ids."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import cycle, pairwise
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from subgcon.pipeline.graph.short_numbers import BF16
 from subgcon.pipeline.graph.view import Graph
 from subgcon.store.shards import Chunk
 
-_PRODUCTS = (4, 4, 0)  # More between two whitenings would lose the weak directions in rounding.
-_LAZINESS = 0.5  # Keeps the negative eigenvalues of a bipartite graph from competing.
+_PRODUCTS = 4  # More between two whitenings would lose the weak directions in rounding.
+_LOWEST_DAMPED = -0.9  # The negative eigenvalues of a bipartite graph must not compete.
+_HIGHEST_DAMPED = 0.3
 _PADDING = 0.25  # The share of the mean degree that is added to each, or small components would claim directions.
 
 
@@ -25,13 +27,25 @@ def add_spectrum(machines: Machines, column: str, width: int, seed: int) -> None
     """
     if machines.has(column):
         return
-    shards = machines.shards
-    padding = Padding(_PADDING * 2 * shards.num_edges / shards.num_nodes, weighted=True)
+    padding = Padding(_PADDING * machines.shards.mean_degree, weighted=True)
+
+    # A Chebyshev polynomial, by its roots. It damps the eigenvalues that a random graph of this mean degree has too.
+    noise = min(2 / (1 + _PADDING) / math.sqrt(machines.shards.mean_degree), _HIGHEST_DAMPED)
+    roots = cycle(
+        np.interp(np.polynomial.chebyshev.chebpts1(_PRODUCTS), [-1, 1], [_LOWEST_DAMPED, noise])[::-1].tolist()
+    )
 
     def multiply(last: str, name: str) -> None:
-        machines.compute(name, width, partial(_multiplied, last, padding), BF16)
+        machines.compute(name, width, partial(_multiplied, last, padding, next(roots)), BF16)
 
-    iterate(machines, column, width, padding, seed, _PRODUCTS, multiply, BF16)
+    iterate(
+        machines, column, width, padding, seed, [_PRODUCTS] * _rounds(machines.shards.num_nodes) + [0], multiply, BF16
+    )
+
+
+def _rounds(num_nodes: int) -> int:
+    """The larger the graph, the less of each eigenvector a random start holds."""
+    return max(int(math.log10(num_nodes) - 2.5), 2)
 
 
 def iterate(
@@ -60,12 +74,12 @@ def iterate(
         machines.drop(last)
 
 
-def _multiplied(column: str, padding: Padding, graph: Graph, chunk: Chunk) -> Iterator[np.ndarray]:
+def _multiplied(column: str, padding: Padding, root: float, graph: Graph, chunk: Chunk) -> Iterator[np.ndarray]:
     rows = graph.columns[column]
 
     def block(start: int, stop: int) -> np.ndarray:
         sums = sum_neighbors(graph.neighborhood(column, start, stop, weighted=True), rows.shape[1])
-        return recur(sums, 1 / padding.degrees(graph, start, stop), rows[start:stop], _LAZINESS, rows[:0])
+        return recur(sums, 1 / padding.degrees(graph, start, stop), rows[start:stop], -root, rows[:0])
 
     return map_blocks(block, graph, chunk, rows.shape[1])
 

@@ -86,7 +86,7 @@ class ContextMaker:
         drawn = self._sampler.sample(centres.repeat(self._samples), keys).nodes
         subgraphs = _in_blocks(drawn, self._samples, sizes, -(-size // count))
         sums = graph.columns[request.draws.negatives]
-        negatives = _draw_negatives(sums, type_starts, graph.rank, subgraphs, sizes, block_keys, recipe.negatives)
+        negatives = _draw_negatives(sums, type_starts, graph.rank, subgraphs, sizes, block_keys, recipe.negatives or 0)
         nodes, positions = number_distinct(np.concatenate([subgraphs.ravel(), graph.by_rank[negatives.ravel()]]))
         subgraphs = np.where(subgraphs < 0, subgraphs, positions[: subgraphs.size].reshape(subgraphs.shape))
         negatives = positions[subgraphs.size :].reshape(negatives.shape)

@@ -34,7 +34,7 @@ class RowLearner:
         self._width, self._rate, self._batch_size = recipe.row_width, recipe.row_rate, recipe.row_batch_size
         self._step = RowStep(recipe.row_temperature, torch.bfloat16)
         if not _fits_on_gpus(job.graph_sizes[0] * (2 * self._width + 4), device):
-            self._step = ThreadedRowStep(recipe.row_temperature, product_type(recipe.negatives), pool)
+            self._step = ThreadedRowStep(recipe.row_temperature, product_type(recipe.negatives or 0), pool)
             device = torch.device("cpu")
         self._table = RowTable(job.graph_sizes[0], self._width, self._step, device)
         self._losses: list[Tensor] = []

@@ -91,6 +91,10 @@ class Shards:
         return self.version.counts["edges"]
 
     @property
+    def mean_degree(self) -> float:
+        return 2 * self.num_edges / self.num_nodes
+
+    @property
     def num_parts(self) -> int:
         return self.version.counts["parts"]
 

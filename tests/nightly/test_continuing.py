@@ -86,9 +86,9 @@ def test_a_renewed_join_keeps_its_vectors_and_takes_in_what_has_become_strong(wi
         return join.apply(torch.from_numpy(np.hstack(rows))).numpy()
 
     even, tilted = np.r_[np.ones(23), 0.01], np.r_[np.ones(23), 4]
-    join, again, later = Join.fit(signals(even), [1, 1], width), signals(even), signals(tilted)
-    assert (vectors(join, again) * vectors(join.renewed(again), again)).sum(1).mean() > 0.98
-    found = vectors(join.renewed(later), later)
+    join, again, later = Join.fit(signals(even), [1, 1], width, 4), signals(even), signals(tilted)
+    assert (vectors(join, again) * vectors(join.renewed(again, 4), again)).sum(1).mean() > 0.98
+    found = vectors(join.renewed(later, 4), later)
     assert LinearRegression().fit(found, later[1][:, -1]).score(found, later[1][:, -1]) > 0.7
 
 

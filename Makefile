@@ -54,3 +54,4 @@ gpu:
 	SUBGCON_TEST_GPUS=1 python3 -m pytest --quiet --noconftest tests/stages/test_gpu.py
 	python3 -m benchmarks.rows --data $(DATA) --device cuda --graphs nested-10M
 	PYG_PYTHON=python3 python3 -m benchmarks.training --data $(DATA) --device cuda --graphs 1M
+	python3 -m benchmarks.export --data $(DATA) --device cuda --graphs 1M

@@ -13,12 +13,12 @@ from subgcon.store.shards import Shards
 from tests.watching import process_status
 
 
-def measure(data, name, hidden):
+def measure(data, name, hidden, device):
     graph, memory = shards_of(data, name), []
     machine = ThisMachine(Shards(graph))
     with tempfile.TemporaryDirectory(dir=data) as folder:
         model = subgcon.train(graph=graph, preset="basic", hidden=hidden, max_steps=0, out=f"{folder}/model")
-        subgcon.export(graph=graph, model=model, out=f"{folder}/warm-up")
+        subgcon.export(graph=graph, model=model, device=device, out=f"{folder}/warm-up")
         finished = threading.Event()
 
         def watch():
@@ -27,19 +27,20 @@ def measure(data, name, hidden):
 
         threading.Thread(target=watch).start()
         time.sleep(0.05)
-        seconds = seconds_of(lambda: subgcon.export(graph=graph, model=model, out=f"{folder}/timed"))
+        seconds = seconds_of(lambda: subgcon.export(graph=graph, model=model, device=device, out=f"{folder}/timed"))
         finished.set()
         settings = {"folder": machine.cache.folder, "hidden": hidden, "out": f"{folder}/peer.parquet"}
-        theirs = peer("dgl1", "export", num_cores(), **settings)
+        theirs = peer("dgl1", "export", num_cores(), **settings) if device == "cpu" else None
     show(graph=name, hidden=hidden, subgcon={"seconds": seconds, "peak_private_bytes": max(memory)}, dgl=theirs)
 
 
 def main():
     parser = arguments(__doc__, ["amazon_photo", "15M", "100M"])
     parser.add_argument("--hidden", type=int, default=64)
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args()
     for name in options.graphs:
-        measure(options.data, name, options.hidden)
+        measure(options.data, name, options.hidden, options.device)
 
 
 if __name__ == "__main__":

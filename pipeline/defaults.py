@@ -10,7 +10,7 @@ from subgcon.pipeline.options import EncoderSettings, ObjectiveSettings, Recipe
 from subgcon.store.shards import Shards
 
 _FULL_BUDGET_EDGES = 2_000_000  # Past this, the centres for each edge fall with the fourth root of the edges.
-_LEAST_BUDGET = 0.4  # of the full one
+_LEAST_BUDGET = 1 / 3  # of the full one
 _FEWEST_STEPS = 100
 _ROW_WIDTH = 128
 _KIND_WIDTH = 16

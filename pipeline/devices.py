@@ -23,13 +23,21 @@ def local_gpus_for(settings: WorkerSettings) -> int:
     return settings.trainers
 
 
+def current_gpu() -> str:
+    """With its number, since each new thread starts on GPU 0."""
+    import torch
+
+    require_gpus(1)
+    return f"cuda:{torch.cuda.current_device()}"
+
+
 def require_gpus(count: int) -> None:
     found, fault = _usable_gpus()
     if fault:
         raise UserError(f"{fault}, or give --device cpu")
     if found < count:
         advice = "lower --trainers, or give --device cpu" if found else "give --device cpu"
-        raise UserError(f"training needs {count} GPUs, one for each trainer, and this machine has {found}; {advice}")
+        raise UserError(f"this job needs {count} GPUs, one for each trainer, and this machine has {found}; {advice}")
 
 
 def _usable_gpus() -> tuple[int, str | None]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from threadpoolctl import threadpool_limits
 
 from subgcon.pipeline.executor import Executor, ThisProcess
-from subgcon.pipeline.worker_options import MachineSettings, WorkerSettings, as_worker_settings
+from subgcon.pipeline.worker_options import MachineSettings, WorkerSettings
 from subgcon.ray_session import choose_address
 from subgcon.settings import JobSettings
 from subgcon.store.publishing import Draft
@@ -24,4 +24,4 @@ def with_executor[T](job: JobSettings, settings: MachineSettings, draft: Draft, 
         return run_on_ray(address, job, settings, draft, work)
     # Chunks and blocks already fill the cores, and a BLAS's own threads spin, which on a busy machine is ruinous.
     with threadpool_limits(1, "blas"):
-        return work(ThisProcess(as_worker_settings(settings), job.scratch))
+        return work(ThisProcess(settings, job.scratch))

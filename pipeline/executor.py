@@ -3,13 +3,13 @@
 from typing import TYPE_CHECKING, Protocol
 
 from subgcon.machine import machine_memory, num_cores
-from subgcon.pipeline.devices import local_gpus_for
+from subgcon.pipeline.devices import current_gpu, local_gpus_for
 from subgcon.pipeline.features.sources import InputSource
 from subgcon.pipeline.graph.machines import Machines, ThisMachine
 from subgcon.pipeline.options import Recipe
 from subgcon.pipeline.sampling.batches import BatchMaker, BatchSource
 from subgcon.pipeline.training.metrics import Report
-from subgcon.pipeline.worker_options import WorkerSettings
+from subgcon.pipeline.worker_options import MachineSettings, as_worker_settings
 from subgcon.store.shards import Shards
 
 if TYPE_CHECKING:
@@ -31,16 +31,17 @@ class Executor(Protocol):
 
 
 class ThisProcess:
-    def __init__(self, settings: WorkerSettings, scratch: str | None) -> None:
-        self._settings, self._scratch = settings, scratch
+    def __init__(self, settings: MachineSettings, scratch: str | None) -> None:
+        self._settings, self._scratch = as_worker_settings(settings), scratch
         self._loaded: list[ThisMachine] = []
-        self._on_gpu = local_gpus_for(settings) > 0
+        self._on_gpu = local_gpus_for(self._settings) > 0
+        self._passes_gpu = current_gpu() if settings.device == "cuda" else None
 
     def memories(self) -> list[int]:
         return [machine_memory()]
 
     def machines(self, shards: Shards) -> Machines:
-        self._loaded.append(ThisMachine(shards, self._scratch))
+        self._loaded.append(ThisMachine(shards, self._scratch, self._passes_gpu))
         return self._loaded[-1]
 
     def batches(self, recipe: Recipe, scaling: InputSource) -> BatchSource:
@@ -52,6 +53,6 @@ class ThisProcess:
 
         from subgcon.pipeline.training.loop import run_trainer
 
-        device = torch.device("cuda", torch.cuda.current_device()) if self._on_gpu else torch.device("cpu")
+        device = torch.device(current_gpu() if self._on_gpu else "cpu")
         threads = self._settings.trainer_cpus or min(torch.get_num_threads(), num_cores())
         run_trainer(job, source, device, report, threads)

@@ -12,6 +12,8 @@ class MachineSettings(Settings):
     """One machine of a cluster holds at most this much of the graph, such as 40GiB. By default its memory decides."""
     max_failures: int = Field(5, ge=0)
     """The job recovers from this many lost workers or machines before it gives up."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """With auto, each trainer takes a GPU where there are any. With cuda and no Ray, so do the export's passes."""
 
 
 class WorkerSettings(MachineSettings):
@@ -23,8 +25,6 @@ class WorkerSettings(MachineSettings):
     """This many Ray actors, or threads without Ray, sample. The default is one for each trainer, or four on GPUs."""
     trainer_cpus: int | None = Field(None, ge=1)
     """Each trainer uses this many threads. The default is one on a cluster, and otherwise its part of the cores."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """With auto, each trainer takes a GPU where there are any."""
     compile: bool = False
     """Run the encoder through torch.compile, with CUDA graphs on a GPU."""
     checkpoint_every: int | None = Field(None, ge=1)
@@ -32,7 +32,7 @@ class WorkerSettings(MachineSettings):
 
 
 def as_worker_settings(settings: MachineSettings) -> WorkerSettings:
-    """The settings of a stage that trains, or those of one that does not and so takes no GPU."""
+    """The settings of a stage that trains, or those of one that does not and so takes no GPU for trainers."""
     return (
         settings if isinstance(settings, WorkerSettings) else WorkerSettings.parse({**dict(settings), "device": "cpu"})
     )

@@ -72,6 +72,7 @@ def export(
     cluster_timeout: float = 600,
     shard_limit: int | str | None = None,
     max_failures: int = 5,
+    device: Literal['auto', 'cpu', 'cuda'] = 'auto',
     int8: bool = False,
 ) -> Version:
     """Publish the embedding of every node of `graph` under `out`. Takes the flags of `subgcon export`."""
@@ -102,6 +103,7 @@ def finetune(
     seed: int = 0,
     shard_limit: int | str | None = None,
     max_failures: int = 5,
+    device: Literal['auto', 'cpu', 'cuda'] = 'auto',
 ) -> Version:
     """Publish a predicted label for every node of `graph`. Takes the flags of `subgcon finetune`."""
 
@@ -306,10 +308,10 @@ def run(
     preset: Literal['default', 'basic', 'paper'] = 'default',
     shard_limit: int | str | None = None,
     max_failures: int = 5,
+    device: Literal['auto', 'cpu', 'cuda'] = 'auto',
     trainers: int = 1,
     samplers: int | None = None,
     trainer_cpus: int | None = None,
-    device: Literal['auto', 'cpu', 'cuda'] = 'auto',
     compile: bool = False,
     checkpoint_every: int | None = None,
     labels: _Url = ...,
@@ -413,10 +415,10 @@ def train(
     preset: Literal['default', 'basic', 'paper'] = 'default',
     shard_limit: int | str | None = None,
     max_failures: int = 5,
+    device: Literal['auto', 'cpu', 'cuda'] = 'auto',
     trainers: int = 1,
     samplers: int | None = None,
     trainer_cpus: int | None = None,
-    device: Literal['auto', 'cpu', 'cuda'] = 'auto',
     compile: bool = False,
     checkpoint_every: int | None = None,
     labels: _Url = ...,

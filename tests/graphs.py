@@ -15,6 +15,9 @@ from subgcon.store.shards import Shards
 
 # Small enough that a whole run takes a moment.
 QUICK = {"hidden": 16, "batch_size": 32, "max_steps": 10}
+EXPORTED_ON_GPUS = [{}, {"purpose": "retrieval"}, {"encoder": "gat"}] + [
+    {"preset": "basic", "encoder": encoder, "hidden": 4} for encoder in ("gcn", "sage", "gat")
+]
 
 
 @dataclass

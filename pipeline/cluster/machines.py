@@ -13,6 +13,8 @@ from subgcon.pipeline.graph.view import Graph
 
 
 class ClusterMachines:
+    gpu: str | None = None
+
     def __init__(self, holdings: Sequence[Holding], cpus: Sequence[int]) -> None:
         first = holdings[0]
         self.holdings, self.shards, self._cpus = holdings, first.shards, cpus

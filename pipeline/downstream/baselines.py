@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from subgcon.pipeline.exporting.passes import Smoothing, propagated, rows_at
+from subgcon.pipeline.exporting.passes import propagated, rows_at
+from subgcon.pipeline.exporting.steps import Smoothing
 from subgcon.pipeline.features.inputs import InputModule
 from subgcon.pipeline.features.matching import is_plain
 from subgcon.pipeline.features.preparing import ensure_features, input_width

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from subgcon.pipeline.exporting.passes import BlockWork
 from subgcon.pipeline.exporting.signals import (
     add_places,
     columns_signal,
@@ -21,6 +20,7 @@ from subgcon.pipeline.exporting.signals import (
     smoothed_columns_signal,
     stance_signal,
 )
+from subgcon.pipeline.exporting.steps import BlockWork
 from subgcon.pipeline.features.inputs import InputModule
 from subgcon.pipeline.graph.kinds import CODE_WIDTH
 from subgcon.pipeline.graph.machines import Machines

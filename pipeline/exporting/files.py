@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from subgcon.errors import UserError
-from subgcon.pipeline.exporting.passes import BlockWork, in_blocks
+from subgcon.pipeline.exporting.passes import in_blocks
+from subgcon.pipeline.exporting.steps import BlockWork
 from subgcon.pipeline.graph.cache import temporary_path
 from subgcon.pipeline.graph.machines import Machines
 from subgcon.pipeline.graph.view import Graph

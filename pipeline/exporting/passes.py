@@ -4,66 +4,23 @@ Between passes only each step's messages are stored, as a column of the cache. T
 its blocks go straight to the caller.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from subgcon.pipeline.graph.aggregate import map_blocks, sum_neighbors
+from subgcon.pipeline.exporting.on_gpu import fits_on_gpu, propagated_on_gpu
+from subgcon.pipeline.exporting.steps import BlockWork, Step
+from subgcon.pipeline.graph.aggregate import map_blocks
 from subgcon.pipeline.graph.machines import Machines
-from subgcon.pipeline.graph.view import Graph, Neighborhood
+from subgcon.pipeline.graph.view import Graph
 from subgcon.pipeline.model.threads import torch_threads
 from subgcon.store.shards import Chunk
 
-# Values for the indices `start` to `stop`, computed on a machine that holds them.
-BlockWork = Callable[[Graph, int, int], Tensor]
-
 _NODES_PER_CALL = 150  # Calling a `BlockWork` costs about as much as its work on this many nodes.
-
-
-class Step(Protocol):
-    @property
-    def message_width(self) -> int: ...
-
-    def send(self, x: Tensor, degrees: Tensor) -> Tensor: ...
-
-    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor: ...
-
-
-@dataclass(frozen=True)
-class WithActivation:
-    """A step, followed by a function of each row."""
-
-    step: Step
-    function: Callable[[Tensor], Tensor]
-
-    @property
-    def message_width(self) -> int:
-        return self.step.message_width
-
-    def send(self, x: Tensor, degrees: Tensor) -> Tensor:
-        return self.step.send(x, degrees)
-
-    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
-        return self.function(self.step.receive(around, own, degrees))
-
-
-@dataclass(frozen=True)
-class Smoothing:
-    """D^-1/2 (A + I) D^-1/2 X."""
-
-    message_width: int
-
-    def send(self, x: Tensor, degrees: Tensor) -> Tensor:
-        return x * (degrees + 1).rsqrt()
-
-    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
-        return self.send(torch.from_numpy(sum_neighbors(around, own.shape[1])).add_(own), degrees)
 
 
 @contextmanager
@@ -80,6 +37,10 @@ def propagated(
 
     Messages are stored as `dtype`. With `keep`, the last stay in the cache for the next caller with that name.
     """
+    if fits_on_gpu(machines, steps):
+        with torch_threads(1):
+            yield propagated_on_gpu(machines, inputs, steps, weighted)
+        return
     columns = [f"{name}-{number}" for number in range(len(steps))]
     works = [inputs] + [partial(_receive, step, column, weighted) for step, column in zip(steps, columns, strict=True)]
     done = [number for number, column in enumerate(columns) if machines.has(column)]

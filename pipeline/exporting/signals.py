@@ -11,17 +11,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from subgcon.pipeline.exporting.passes import BlockWork, Smoothing, Step, WithActivation, propagated
+from subgcon.pipeline.exporting.passes import propagated
+from subgcon.pipeline.exporting.steps import BlockWork, Smoothing, Step, WithActivation
 from subgcon.pipeline.features.inputs import InputModule
 from subgcon.pipeline.features.preparing import prepare_inputs, prepare_sampling, sampling_on
 from subgcon.pipeline.features.sources import InputSource
-from subgcon.pipeline.graph.aggregate import sum_neighbors, unit_rows
+from subgcon.pipeline.graph.aggregate import unit_rows
 from subgcon.pipeline.graph.kinds import add_kinds, named_codes, sum_codes
 from subgcon.pipeline.graph.machines import Machines
 from subgcon.pipeline.graph.short_numbers import BF16
-from subgcon.pipeline.graph.view import Graph, Neighborhood
+from subgcon.pipeline.graph.view import Graph
 from subgcon.pipeline.graph.weights import add_weights
 from subgcon.pipeline.model.encoder import CustomEncoder, lone_vectors
+from subgcon.pipeline.model.neighbors import Around, summed
 from subgcon.pipeline.model.stored import Model
 from subgcon.pipeline.options import Recipe
 from subgcon.pipeline.rows.carrying import Prior, add_unseen_places, carry_places
@@ -133,8 +135,8 @@ class _Averaging:
     def send(self, x: Tensor, degrees: Tensor) -> Tensor:
         return functional.normalize(x, dim=1).mul_((degrees + 1).rsqrt())
 
-    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
-        total = torch.from_numpy(sum_neighbors(around, self.message_width)).add_(own)
+    def receive(self, around: Around, own: Tensor, degrees: Tensor) -> Tensor:
+        total = summed(around, self.message_width).add_(own)
         return functional.normalize(total, dim=1).addcmul_(own, (degrees + 1).sqrt())
 
 
@@ -149,9 +151,9 @@ class _Mixing:
     def send(self, x: Tensor, degrees: Tensor) -> Tensor:
         return x * degrees.where(degrees > 0, 1).rsqrt()
 
-    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
+    def receive(self, around: Around, own: Tensor, degrees: Tensor) -> Tensor:
         roots = degrees.where(degrees > 0, 1).sqrt()
-        total = torch.from_numpy(sum_neighbors(around, self.message_width)).mul_(self.mixed / roots)
+        total = summed(around, self.message_width).mul_(self.mixed / roots)
         return total.addcmul_(own, self.kept * roots + self.mixed * (degrees == 0))
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -25,6 +26,8 @@ from subgcon.store.shards import Chunk, Shards, Table
 
 # A chunk's rows, in consecutive blocks.
 Rows = Callable[[Chunk], Iterable[np.ndarray]]
+
+_LARGE_PAGE = 2 << 20
 
 
 class ShardCache(Mapping[str, np.ndarray]):
@@ -84,9 +87,7 @@ class ShardCache(Mapping[str, np.ndarray]):
                     # Not through the map, where a full disk would be a bus error.
                     with unfinished.open("r+b") as file:
                         file.seek(header + position(chunk.start))
-                        for block in rows(chunk):
-                            is_rounded = dtype is BF16 and block.dtype != BF16
-                            file.write((converted if is_rounded else np.ascontiguousarray)(block, dtype).data)
+                        _write_in_large_pages(file, rows(chunk), dtype)
 
                 list(pool.map(write, self.chunks))
                 if amend:
@@ -157,6 +158,19 @@ class ShardCache(Mapping[str, np.ndarray]):
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.npy"
+
+
+def _write_in_large_pages(file: BinaryIO, blocks: Iterable[np.ndarray], dtype: type) -> None:
+    """Linux caches only whole, aligned writes in large pages. Without them, a pass over a large graph crawls."""
+    waiting = np.empty(0, np.uint8)
+    for block in blocks:
+        is_rounded = dtype is BF16 and block.dtype != BF16
+        values = (converted if is_rounded else np.ascontiguousarray)(block, dtype)
+        waiting = np.concatenate([waiting, values.reshape(-1).view(np.uint8)])
+        whole = max(len(waiting) - (file.tell() + len(waiting)) % _LARGE_PAGE, 0)
+        file.write(waiting[:whole].data)
+        waiting = waiting[whole:]
+    file.write(waiting.data)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ type ChunkWork[T] = Callable[[Graph, Chunk], T]
 
 class Machines(Protocol):
     shards: Shards
+    gpu: str | None  # The device for the passes of an export, if it is not the CPU.
 
     def map[T](self, work: ChunkWork[T]) -> list[T]:
         """The results of `work` for every chunk, in order."""
@@ -37,8 +38,8 @@ class Machines(Protocol):
 
 
 class ThisMachine:
-    def __init__(self, shards: Shards, scratch: str | None = None) -> None:
-        self.shards = shards
+    def __init__(self, shards: Shards, scratch: str | None = None, gpu: str | None = None) -> None:
+        self.shards, self.gpu = shards, gpu
         self.cache = ShardCache(shards, range(shards.num_parts), scratch)
         self.graph = Graph(self.cache)
 

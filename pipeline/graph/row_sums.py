@@ -1,6 +1,6 @@
-"""The weighted sum of some rows of a table, for kernels.
+"""Weighted sums of rows of a table of float32 or BF16.
 
-It is kept in registers, a strip of columns at a time. Numba's own loops keep it in memory, at a third of the speed.
+A sum stays in registers, a strip of columns at a time. Numba's own loops keep it in memory, at half the speed.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ from numba import njit, types
 from numba.extending import intrinsic, models, register_model
 
 from subgcon.intrinsics import per_line, prefetch, prefetch_row, rows_ahead
-from subgcon.pipeline.graph.short_numbers import FIXED_ONE, as_float
+from subgcon.pipeline.graph.short_numbers import as_float
 
 _STRIP = 64
 _FOLD = 256  # Summing in folds keeps a hub's rounding error small.
@@ -21,7 +21,7 @@ _PAIRS = ir.VectorType(ir.IntType(32), _STRIP // 2)
 
 
 class _StripType(types.Type):
-    """float32 in registers. Of a 16-bit table it has the even columns and then the odd, which is cheaper to load."""
+    """float32 in registers. Of a BF16 table it has the even columns and then the odd, which is cheaper to load."""
 
 
 @register_model(_StripType)
@@ -45,19 +45,16 @@ def _zeros(typing_context: Any) -> Any:
 
 @intrinsic
 def _plus(typing_context: Any, total: Any, weight: Any, table: Any, flat_index: Any) -> Any:
-    assert table.layout == "C" and table.dtype in (types.float32, types.uint16, types.int16)
+    assert table.layout == "C" and table.dtype in (types.float32, types.uint16)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        total, weight, *place = arguments
+        total, weight, array, at = arguments
         if table.dtype == types.float32:
-            values = builder.load(_address(context, builder, table, *place, _FLOATS), align=4)
+            values = builder.load(_address(context, builder, table, array, at, _FLOATS), align=4)
         else:
-            pairs = builder.load(_address(context, builder, table, *place, _PAIRS), align=2)
+            pairs = builder.load(_address(context, builder, table, array, at, _PAIRS), align=2)
             halves = builder.shl(pairs, _PAIRS(16)), builder.and_(pairs, _PAIRS(-1 << 16))
-            values = builder.shuffle_vector(*halves, _LANES(list(range(_STRIP))))
-            values = (builder.bitcast if table.dtype == types.uint16 else builder.sitofp)(values, _FLOATS)
-            if table.dtype == types.int16:
-                weight = builder.fmul(weight, weight.type(1 / (FIXED_ONE << 16)))
+            values = builder.bitcast(builder.shuffle_vector(*halves, _LANES(list(range(_STRIP)))), _FLOATS)
         weights = builder.insert_element(_FLOATS(None), weight, _LANES.element(0))
         products = builder.fmul(builder.shuffle_vector(weights, weights, _LANES(None)), values, flags=["contract"])
         return builder.fadd(total, products, flags=["contract"])
@@ -68,7 +65,7 @@ def _plus(typing_context: Any, total: Any, weight: Any, table: Any, flat_index: 
 @intrinsic
 def _store(typing_context: Any, total: Any, table: Any, result: Any, flat_index: Any, adds: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        total, place = arguments[0], _address(context, builder, result, *arguments[2:4], _FLOATS)
+        total, place = arguments[0], _address(context, builder, result, arguments[2], arguments[3], _FLOATS)
         if table.dtype != types.float32:
             total = builder.shuffle_vector(total, total, _LANES([(at + at % 2 * _STRIP) // 2 for at in range(_STRIP)]))
         with builder.if_else(arguments[4]) as (adding, replacing):
@@ -84,6 +81,20 @@ def _store(typing_context: Any, total: Any, table: Any, result: Any, flat_index:
 _empty_strip: Any = _zeros
 _strip_plus: Any = _plus
 _store_strip: Any = _store
+
+
+@njit(inline="always")
+def _strip_sum(
+    table: Any, column: int, positions: Any, weights: Any, is_weighted: bool, first: int, stop: int, ahead: int
+) -> Any:
+    total, stride, last = _empty_strip(), table.shape[1], len(positions) - 1
+    for arc in range(first, stop):
+        soon = np.int64(positions[np.uint64(min(arc + ahead, last))]) * stride + column
+        for step in range(0, _STRIP, per_line(table)):
+            prefetch(table, soon + step)
+        weight = weights[np.uint64(arc)] if is_weighted else np.float32(1)
+        total = _strip_plus(total, weight, table, np.int64(positions[np.uint64(arc)]) * stride + column)
+    return total
 
 
 @njit(nogil=True, cache=True, fastmath={"contract"})
@@ -102,15 +113,13 @@ def sum_rows(
         for fold in range(first, max(end, first + 1), _FOLD):
             stop = min(fold + _FOLD, end)
             for column in range(0, whole, _STRIP):
-                total = _empty_strip()
-                for arc in range(fold, stop):
-                    soon = np.int64(positions[np.uint64(min(arc + ahead, last))]) * stride + column
-                    for step in range(0, _STRIP, line):
-                        prefetch(table, soon + step)
-                    if straddles:
-                        prefetch(table, soon + _STRIP - 1)
-                    weight = weights[np.uint64(arc)] if len(weights) else np.float32(1)
-                    total = _strip_plus(total, weight, table, np.int64(positions[np.uint64(arc)]) * stride + column)
+                for arc in range(fold + ahead, min(stop + ahead, last + 1) if straddles else 0):
+                    prefetch(table, np.int64(positions[arc]) * stride + column + _STRIP - 1)
+                # Two loops, since each instruction in them lowers the number of reads that can be under way.
+                if len(weights):
+                    total = _strip_sum(table, column, positions, weights, True, fold, stop, ahead)
+                else:
+                    total = _strip_sum(table, column, positions, weights, False, fold, stop, ahead)
                 _store_strip(total, table, sums, at * width + column, fold > first)
             if len(rest):
                 rest[:] = 0

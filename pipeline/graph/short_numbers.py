@@ -56,7 +56,7 @@ def converted(rows: np.ndarray, dtype: type) -> np.ndarray:
     source = np.ascontiguousarray(rows).reshape(-1)
     result: np.ndarray = np.empty(rows.shape, dtype)
     source.flags.writeable = False  # Or Numba would compile the kernel again for mapped arrays.
-    convert(source, result.reshape(-1))
+    _convert(source, result.reshape(-1))
     return result
 
 
@@ -65,6 +65,6 @@ def widened(rows: np.ndarray) -> np.ndarray:
 
 
 @njit(nogil=True, cache=True)
-def convert(source: np.ndarray, result: np.ndarray) -> None:
+def _convert(source: np.ndarray, result: np.ndarray) -> None:
     for at in range(len(source)):
         result[at] = as_element(result, as_float(source[at]))

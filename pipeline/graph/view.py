@@ -89,12 +89,16 @@ class Graph:
         """A table and the rows of it that `gather` would copy."""
         return self.columns[column], nodes
 
-    def neighborhood(self, column: str, start: int, stop: int, weighted: bool = False) -> Neighborhood:
-        """For indices `start` to `stop`, which this machine must hold."""
+    def arcs(self, start: int, stop: int, weighted: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Offsets, neighbours and weights, for indices `start` to `stop`, which this machine must hold."""
         offsets = self.indptr[start : stop + 1]
         arcs = slice(offsets[0], offsets[-1])
         weights = self.columns.get(WEIGHTS, _NO_WEIGHTS)[arcs] if weighted else _NO_WEIGHTS
-        return Neighborhood(offsets - offsets[0], self.neighbors[arcs], self.columns[column], weights)
+        return offsets - offsets[0], self.neighbors[arcs], weights
+
+    def neighborhood(self, column: str, start: int, stop: int, weighted: bool = False) -> Neighborhood:
+        offsets, neighbors, weights = self.arcs(start, stop, weighted)
+        return Neighborhood(offsets, neighbors, self.columns[column], weights)
 
     def strengths(self, start: int, stop: int, weighted: bool = True) -> np.ndarray:
         """float32 [nodes, 1]: the sum of each node's arc weights, or its degree."""

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from subgcon.pipeline.graph.aggregate import attend, sum_neighbors
-from subgcon.pipeline.graph.view import Neighborhood
+from subgcon.pipeline.model.neighbors import Around, attended, summed
 
 ATTENTION_SLOPE = 0.2
 
@@ -37,7 +36,7 @@ class Layer(nn.Module, ABC):
         """Messages, from inputs [nodes, F] and degrees [nodes, 1]."""
 
     @abstractmethod
-    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
+    def receive(self, around: Around, own: Tensor, degrees: Tensor) -> Tensor:
         """Outputs, from the neighbours' messages and the nodes' own."""
 
 
@@ -53,8 +52,8 @@ class GCN(Layer):
     def send(self, x: Tensor, degrees: Tensor) -> Tensor:
         return (x @ self.weight if self.narrows else x) * (degrees + 1).rsqrt()
 
-    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
-        mixed = torch.from_numpy(sum_neighbors(around, own.shape[1])).add_(own).mul_((degrees + 1).rsqrt())
+    def receive(self, around: Around, own: Tensor, degrees: Tensor) -> Tensor:
+        mixed = summed(around, own.shape[1]).add_(own).mul_((degrees + 1).rsqrt())
         return mixed.add_(self.bias) if self.narrows else torch.addmm(self.bias, mixed, self.weight)
 
 
@@ -75,9 +74,9 @@ class SAGE(Layer):
     def send(self, x: Tensor, degrees: Tensor) -> Tensor:
         return x @ torch.cat([self.weight, self.own_weight], 1) if self.narrows else x
 
-    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
+    def receive(self, around: Around, own: Tensor, degrees: Tensor) -> Tensor:
         width = min(self.weight.shape)
-        mean = torch.from_numpy(sum_neighbors(around, width)).div_(degrees.clamp(min=1))
+        mean = summed(around, width).div_(degrees.clamp(min=1))
         if self.narrows:
             return mean.add_(own[:, width:]).add_(self.bias)
         return torch.addmm(self.bias, mean, self.weight).addmm_(own, self.own_weight)
@@ -117,8 +116,8 @@ class GAT(Layer):
     def send(self, x: Tensor, degrees: Tensor) -> Tensor:
         return x @ torch.cat([self.weight, self.score_weight()], 1)
 
-    def receive(self, around: Neighborhood, own: Tensor, degrees: Tensor) -> Tensor:
-        return torch.from_numpy(attend(around, own.numpy(), self.heads, ATTENTION_SLOPE)).add_(self.bias)
+    def receive(self, around: Around, own: Tensor, degrees: Tensor) -> Tensor:
+        return attended(around, own, self.heads, ATTENTION_SLOPE).add_(self.bias)
 
     def score_weight(self) -> Tensor:
         """[F, 2 x heads], for sources and then targets. A score is linear in the input, so it needs no wide product."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from subgcon.pipeline.features.structural import Padding, hashed_signs
 from subgcon.pipeline.graph.aggregate import map_blocks, recur, sum_neighbors
+from subgcon.pipeline.graph.integer_products import repeatable_product
 from subgcon.pipeline.graph.machines import Machines
 from subgcon.pipeline.graph.short_numbers import BF16
 from subgcon.pipeline.graph.view import Graph
@@ -84,8 +85,8 @@ def _multiplied(column: str, padding: Padding, root: float, graph: Graph, chunk:
     return map_blocks(block, graph, chunk, rows.shape[1])
 
 
-# These two work in float64, so that the result is the same under any partition.
 def _gram(column: str, padding: Padding, graph: Graph, chunk: Chunk) -> np.ndarray:
+    """In float64, so that the result is the same under any partition."""
     rows = graph.columns[column]
 
     def gram(start: int, stop: int) -> np.ndarray:
@@ -96,4 +97,6 @@ def _gram(column: str, padding: Padding, graph: Graph, chunk: Chunk) -> np.ndarr
 
 
 def _whitened(column: str, whitening: np.ndarray, graph: Graph, chunk: Chunk) -> Iterator[np.ndarray]:
-    return map_blocks(lambda start, stop: graph.rows(column, start, stop) @ whitening, graph, chunk, len(whitening))
+    # Integers are exact enough for rows of 16 bits, and take half the time of float64.
+    product = repeatable_product if graph.columns[column].dtype == BF16 else np.matmul
+    return map_blocks(lambda *block: product(graph.rows(column, *block), whitening), graph, chunk, len(whitening))

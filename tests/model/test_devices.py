@@ -8,8 +8,12 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from subgcon.pipeline.exporting import on_gpu, signals
+from subgcon.pipeline.exporting.steps import Smoothing, WithActivation
+from subgcon.pipeline.graph.view import Graph
 from subgcon.pipeline.model.contrast import Contrast
 from subgcon.pipeline.model.inputs import Padded, ViewTensors
+from subgcon.pipeline.model.layers import GAT, GCN, SAGE
 from subgcon.pipeline.model.row_contrast import RowStep
 from subgcon.pipeline.options import Recipe
 from subgcon.pipeline.sampling.contexts import Contexts, Sums
@@ -73,6 +77,19 @@ def test_the_rows_step_keeps_to_its_device_and_reads_no_values_on_the_host():
         terms, loss = step.terms(table, nodes, batch)
         step.move(table, squares, nodes, sums, terms, 0.5)
     assert terms.shape == (2 * (2 * 9 + 4), 8) and terms.device == loss.device == table.device
+
+
+@pytest.mark.parametrize("width", [4, 12])
+def test_the_exports_steps_keep_to_their_device_and_read_no_values_on_the_host(width):
+    layers = [GCN(width, 8), SAGE(width, 8), GAT(width, 8, 2)]
+    steps = [WithActivation(layer, torch.nn.PReLU()).to("meta") for layer in layers]
+    steps += [Smoothing(width), signals._Averaging(width), signals._Mixing(width, 1, 2)]
+    graph = Graph({"indptr": np.arange(0, 12, 2), "neighbors": np.zeros(10, np.int32), "rank": [], "by_rank": []})
+    with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+        for step in steps:
+            messages = step.send(torch.empty(5, width, device="meta"), torch.empty(5, 1, device="meta"))
+            found = on_gpu.receive(step, messages, False, graph, 1, 4)
+            assert messages.shape == (5, step.message_width) and len(found) == 3 and found.is_meta
 
 
 @pytest.mark.parametrize("encoder", ["gcn", "sage"])

@@ -7,14 +7,14 @@ from scipy import sparse
 from torch.nn import functional
 
 from subgcon.pipeline.graph.aggregate import sum_neighbors
-from subgcon.pipeline.graph.short_numbers import BF16, FIXED, converted, widened
+from subgcon.pipeline.graph.integer_products import PANEL, multiply, panels_of, panels_of_transposed, repeatable_product
+from subgcon.pipeline.graph.short_numbers import BF16, converted, widened
 from subgcon.pipeline.graph.view import Neighborhood
 from subgcon.pipeline.model.cpu.integer_contrast import MOST_NEGATIVES, into_integer_gradients
-from subgcon.pipeline.model.cpu.integer_products import PANEL, multiply, panels_of, panels_of_transposed
 from subgcon.pipeline.model.row_contrast import into_gradients
 
 
-@pytest.mark.parametrize("dtype", [np.float32, BF16, FIXED])
+@pytest.mark.parametrize("dtype", [np.float32, BF16])
 @pytest.mark.parametrize(("stored", "width"), [(5, 5), (64, 64), (131, 130), (200, 128)])
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_sums_of_rows_are_a_sparse_product(dtype, stored, width, is_weighted):
@@ -54,4 +54,16 @@ def test_integer_gradients_follow_float32s(size, count, width, temperature, like
     for found, wanted in zip(
         *(np.split(each, [size, 2 * size]) for each in (widened(terms), expected.numpy())), strict=True
     ):
-        np.testing.assert_allclose(found, wanted, atol=0.02 * np.abs(wanted).max() + 0.002)
+        np.testing.assert_allclose(found, wanted, atol=0.02 * np.abs(wanted).max() + 2**-8)  # BF16 near one
+
+
+def test_a_repeatable_product_is_close_and_the_same_for_any_block():
+    random = np.random.default_rng(0)
+    rows = (random.normal(size=(700, 37)) * 10 ** random.uniform(-6, 6, (700, 1))).astype(np.float32)
+    matrix, rows[3] = random.normal(size=(37, 21)) * 10 ** random.uniform(-3, 3, 21), 0
+    found, sizes = (
+        repeatable_product(rows, matrix),
+        np.outer(np.linalg.norm(rows, axis=1), np.linalg.norm(matrix, axis=0)),
+    )
+    assert (np.abs(found - rows @ matrix) <= 1e-4 * sizes).all()
+    np.testing.assert_array_equal(repeatable_product(rows[301:320], matrix), found[301:320])

@@ -10,11 +10,12 @@ import torch
 import subgcon
 from subgcon import read_embeddings
 from subgcon.errors import UserError
-from subgcon.pipeline.exporting import files
+from subgcon.pipeline import executor
+from subgcon.pipeline.exporting import files, on_gpu
 from subgcon.pipeline.graph import aggregate
 from subgcon.pipeline.model.stored import Model
 from subgcon.store.versions import resolve
-from tests.graphs import QUICK, Example, vectors_of
+from tests.graphs import EXPORTED_ON_GPUS, QUICK, Example, vectors_of
 
 EXAMPLE = Example.random()
 
@@ -44,6 +45,22 @@ def test_export_equals_the_encoder_on_the_whole_graph(graphs, tmp_path, monkeypa
     for parts in (1, 8):
         found = vectors_of(subgcon.export(graph=graphs[parts], model=trained, out=tmp_path / str(parts)))
         np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("settings", EXPORTED_ON_GPUS)
+def test_the_gpus_passes_give_the_kernels_vectors(tmp_path, monkeypatch, settings):
+    """On the CPU, which stands in for a GPU."""
+    graph, received = Example.random(weighted=True).partition(tmp_path, parts=3), []
+    job = {"graph": graph, "model": subgcon.train(**QUICK | settings, graph=graph, out=tmp_path / "model")}
+    expected, receive = vectors_of(subgcon.export(**job, out=tmp_path / "kernels")), on_gpu.receive
+    monkeypatch.setattr(aggregate, "_BLOCK_VALUES", 256)
+    monkeypatch.setattr(executor, "current_gpu", lambda: "cpu")
+    monkeypatch.setattr(on_gpu, "receive", lambda *block: received.append(block) or receive(*block))
+    for free_bytes in (0, 1 << 30):
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device, free=free_bytes: (free, free))
+        found = vectors_of(subgcon.export(**job, device="cuda", out=tmp_path / str(free_bytes)))
+        assert bool(received) == bool(free_bytes)
+        np.testing.assert_allclose(found, expected, atol=1e-5 if "preset" in settings else 0.02)  # BF16
 
 
 def test_exports_to_one_place_from_8_then_3_parts_have_one_row_a_node(graphs, model, store):

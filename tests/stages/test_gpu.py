@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import subgcon
-from tests.graphs import Example, history_of, rows_of
+from tests.graphs import EXPORTED_ON_GPUS, QUICK, Example, history_of, rows_of, vectors_of
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -28,3 +28,11 @@ def test_the_gpus_rows_follow_the_cpus(tmp_path, purpose):
     settings = {"graph": Example.random().partition(tmp_path), "encoder": "none", "purpose": purpose, "max_steps": 10}
     on_cpu, on_gpu = (subgcon.train(**settings, device=each, out=tmp_path / each) for each in ("cpu", "cuda"))
     assert (rows_of(on_cpu) * rows_of(on_gpu)).sum(axis=1).mean() > 0.99
+
+
+@pytest.mark.parametrize("settings", EXPORTED_ON_GPUS)
+def test_the_gpus_export_follows_the_cpus(tmp_path, settings):
+    graph = Example.random(weighted=True).partition(tmp_path, parts=3)
+    job = {"graph": graph, "model": subgcon.train(**QUICK | settings, graph=graph, out=tmp_path / "model")}
+    on_cpu, on_gpu = (vectors_of(subgcon.export(**job, device=each, out=tmp_path / each)) for each in ("cpu", "cuda"))
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=0.02)

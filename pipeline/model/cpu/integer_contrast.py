@@ -6,8 +6,8 @@ Rows have length one and each centre's weights sum to one, so two of the product
 import numpy as np
 from numba import njit
 
+from subgcon.pipeline.graph.integer_products import PANEL, fixed, multiply, panels_of, panels_of_transposed
 from subgcon.pipeline.graph.short_numbers import FIXED, FIXED_ONE, as_element, as_float
-from subgcon.pipeline.model.cpu.integer_products import PANEL, multiply, padded, panels_of, panels_of_transposed
 
 MOST_NEGATIVES = 512  # With more, their weights would be too coarse.
 _UNIT = 1 / FIXED_ONE**2  # of a product
@@ -17,7 +17,8 @@ _LOWEST_LOGIT = -12  # Below the largest. Its weight rounds to zero.
 @njit(nogil=True, cache=True, fastmath={"contract"})
 def into_integer_gradients(terms: np.ndarray, negatives: np.ndarray, temperature: float) -> None:
     (count, width), size = negatives.shape, (len(terms) - len(negatives)) // 2
-    centres, others = _fixed(terms[size : 2 * size], np.float32(1)), _fixed(negatives, np.float32(1))
+    ones = np.ones(max(size, count), np.float32)
+    centres, others = fixed(terms[size : 2 * size], ones), fixed(negatives, ones)
     logits = np.empty((len(centres), len(others)), np.int32)
     multiply(centres.view(np.int32), panels_of_transposed(others), logits)
     weights, heaviest = _softmax(logits, size, count, np.float32(_UNIT / temperature))
@@ -31,7 +32,7 @@ def into_integer_gradients(terms: np.ndarray, negatives: np.ndarray, temperature
 
     # A negative's weights can sum to more than one, so the centres shrink by as much.
     scale = np.float32(1 / max(heaviest, 1))
-    by_negative, panels = panels_of(weights), panels_of(_fixed(terms[size : 2 * size], scale))
+    by_negative, panels = panels_of(weights), panels_of(fixed(terms[size : 2 * size], np.full(size, scale, np.float32)))
     for panel in range(len(by_negative)):
         multiply(by_negative[panel].T, panels, sums[panel * PANEL :])
     unit, last = np.float32(_UNIT / scale), terms[2 * size :]
@@ -40,17 +41,8 @@ def into_integer_gradients(terms: np.ndarray, negatives: np.ndarray, temperature
             last[at, column] = as_element(terms, unit * np.float32(sums[at, column]))
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
-def _fixed(rows: np.ndarray, scale: np.float32) -> np.ndarray:
-    result = np.zeros((padded(len(rows)), padded(rows.shape[1])), FIXED)
-    for at in range(len(rows)):
-        for column in range(rows.shape[1]):
-            result[at, column] = as_element(result, scale * as_float(rows[at, column]))
-    return result
-
-
 @njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
-def _softmax(logits: np.ndarray, size: int, count: int, factor: np.float32) -> tuple[np.ndarray, float]:
+def _softmax(logits: np.ndarray, size: int, count: int, factor: np.float32) -> tuple[np.ndarray, np.float32]:
     """Of the first `size` rows and `count` columns, as FIXED, and the largest sum of a column."""
     weights = np.zeros(logits.shape, FIXED)
     powers, totals = np.empty(count, np.float32), np.zeros(count, np.float32)

@@ -11,15 +11,14 @@ from torch import Tensor
 
 from subgcon.intrinsics import prefetch, prefetch_row, rows_ahead
 from subgcon.pipeline.graph.aggregate import sum_neighbors
-from subgcon.pipeline.graph.row_sums import sum_rows
-from subgcon.pipeline.graph.short_numbers import as_element, as_float, convert
+from subgcon.pipeline.graph.short_numbers import as_element, as_float
 from subgcon.pipeline.graph.view import Neighborhood
 from subgcon.pipeline.model.cpu.integer_contrast import MOST_NEGATIVES, into_integer_gradients
 from subgcon.pipeline.model.row_contrast import EPSILON, RowStep, into_gradients, reported_loss
 from subgcon.pipeline.sampling.contexts import Contexts, Sums
 
 _SPANS = 8
-_RUN = 16  # Rows that are summed at a time.
+_BURST = 16
 
 
 def product_type(negatives: int) -> torch.dtype:
@@ -91,25 +90,27 @@ def _gather(
     block: int,
 ) -> None:
     """Write one block's means and centres into `terms`, and its negatives into `negative_rows`."""
-    (_, size, slots), count = subgraphs.shape, negatives.shape[1]
-    offsets, n = np.zeros(2 * size + count + 1, np.int64), 0
-    rows, weights = np.empty(size * slots + count, np.int32), np.ones(size * slots + count, np.float32)
+    (_, size, slots), width = subgraphs.shape, table.shape[1]
+    total, ahead = np.empty(width, np.float32), rows_ahead(table)
     for at in range(size):
-        for slot in range(1, slots):
-            if subgraphs[block, at, slot] >= 0:
-                rows[n], n = positions[subgraphs[block, at, slot]], n + 1
-        offsets[at + 1], weights[offsets[at] : n] = n, 1 / max(n - offsets[at], 1)
-    for at in range(size + count):
-        node = subgraphs[block, at, 0] if at < size else negatives[block, at - size]
-        if node >= 0:
-            rows[n], n = positions[node], n + 1
-        offsets[size + at + 1] = n
-    sums = np.empty((_RUN, table.shape[1]), np.float32)
-    for result, first, stop in ((terms[block], 0, 2 * size), (negative_rows[block], 2 * size, 2 * size + count)):
-        for start in range(first, stop, _RUN):
-            run = sums[: stop - start]
-            sum_rows(offsets[start:], rows[:n], weights, table, run)
-            convert(run.reshape(-1), result[start - first :].reshape(-1))
+        total[:], count, soon = 0, 0, min(at + 1 + ahead // slots, size - 1)
+        for slot in range(slots):
+            prefetch_row(table, positions[max(subgraphs[block, soon, slot], 0)])
+            if slot and subgraphs[block, at, slot] >= 0:
+                row, count = np.uint64(positions[subgraphs[block, at, slot]]), count + 1
+                for column in range(width):
+                    total[column] += as_float(table[row, column])
+        share, is_there = np.float32(1 / max(count, 1)), np.float32(count > 0)
+        row = np.uint64(positions[max(subgraphs[block, at, 0], 0)])
+        for column in range(width):
+            terms[block, at, column] = as_element(terms, share * total[column])
+        for column in range(width):
+            terms[block, size + at, column] = as_element(terms, is_there * as_float(table[row, column]))
+    for at in range(negatives.shape[1]):
+        prefetch_row(table, positions[negatives[block, min(at + ahead, negatives.shape[1] - 1)]])
+        row = np.uint64(positions[negatives[block, at]])
+        for column in range(width):
+            negative_rows[block, at, column] = as_element(negative_rows, as_float(table[row, column]))
 
 
 @njit(nogil=True, cache=True, fastmath={"contract", "reassoc"}, error_model="numpy")
@@ -125,22 +126,27 @@ def _adagrad(
     start: int,
     stop: int,
 ) -> None:
-    """Gradients are summed just before their use, while they are in the cache."""
+    """Each gradient is summed just before its use, while it is in the cache."""
     width = table.shape[1]
-    gradients, ahead = np.empty((_RUN, width), np.float32), rows_ahead(table) // 2
+    gradient, ahead = np.empty(width, np.float32), rows_ahead(table) // 2
     for at in range(start, stop):
-        turn = (at - start) % _RUN
-        if turn == 0:
-            sum_rows(offsets[at:], sources, factors, terms, gradients[: stop - at])
-        soon = nodes[min(at + ahead, stop - 1)]
-        prefetch(squares, soon)
-        prefetch_row(table, soon)
+        if at % _BURST == 0:  # Reads that miss the page tables overlap only if they are issued close together.
+            for soon in range(at + ahead, min(at + ahead + _BURST, stop)):
+                prefetch(squares, nodes[soon])
+                prefetch(table, np.int64(nodes[soon]) * width)
+        prefetch_row(table, nodes[min(at + ahead, stop - 1)])
+        gradient[:] = 0
+        for entry in range(offsets[at], offsets[at + 1]):
+            prefetch_row(terms, sources[min(entry + ahead, len(sources) - 1)])
+            source, factor = np.uint64(sources[entry]), factors[entry]
+            for column in range(width):
+                gradient[column] += factor * as_float(terms[source, column])
         node = np.uint64(nodes[at])
         along = whole = length = np.float32(0)
         for column in range(width):
             value = as_float(table[node, column])
-            along += value * gradients[turn, column]
-            whole += gradients[turn, column] * gradients[turn, column]
+            along += value * gradient[column]
+            whole += gradient[column] * gradient[column]
             length += value * value
         # The squared lengths of the tangent and of the moved row follow from those sums, as far as rounding lets them.
         square = max(whole - along * along * (np.float32(2) - length), np.float32(1e-5) * whole)
@@ -150,6 +156,4 @@ def _adagrad(
         inverse = np.float32(1) / np.sqrt(length + np.float32(1e-30))
         kept, moved = inverse * (np.float32(1) + size * along), inverse * size
         for column in range(width):
-            table[node, column] = as_element(
-                table, kept * as_float(table[node, column]) - moved * gradients[turn, column]
-            )
+            table[node, column] = as_element(table, kept * as_float(table[node, column]) - moved * gradient[column])

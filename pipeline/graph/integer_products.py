@@ -12,9 +12,12 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from subgcon.pipeline.graph.short_numbers import FIXED, FIXED_ONE, as_element, as_float
+
 PANEL = 16  # Every size must be a multiple of it.
 _TILE_ROWS = 4
 _LANES = 8
+_CACHED_ROWS = 256
 
 _INT32 = ir.IntType(32)
 _SUMS = ir.VectorType(_INT32, _LANES)
@@ -98,3 +101,29 @@ def panels_of_transposed(matrix: np.ndarray) -> np.ndarray:
             for lane in range(PANEL):
                 panels[panel, pair, lane] = pairs[np.uint64(panel * PANEL + lane), pair]
     return panels
+
+
+@njit(nogil=True, cache=True, fastmath={"contract"})
+def fixed(rows: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Each row times its scale, as FIXED, with zeros up to whole panels."""
+    result = np.zeros((padded(len(rows)), padded(rows.shape[1])), FIXED)
+    for at in range(len(rows)):
+        scale = scales[at]
+        for column in range(rows.shape[1]):
+            result[at, column] = as_element(result, scale * as_float(rows[at, column]))
+    return result
+
+
+def repeatable_product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """rows @ matrix in float32, within 1/10,000 of a row's length times a column's.
+
+    Unlike with a BLAS, a row's result does not depend on the rows beside it.
+    """
+    sides = [np.ascontiguousarray(each, np.float32) for each in (rows, matrix.T)]
+    lengths = [np.sqrt(np.einsum("nw,nw->n", each, each)).clip(1e-30) for each in sides]
+    left, right = (fixed(each, 1 / length) for each, length in zip(sides, lengths, strict=True))
+    sums, panels = np.empty((len(left), len(right)), np.int32), panels_of_transposed(right)
+    for at in range(0, len(left), _CACHED_ROWS):
+        multiply(left[at : at + _CACHED_ROWS].view(np.int32), panels, sums[at : at + _CACHED_ROWS])
+    result = np.multiply(sums[: len(rows), : matrix.shape[1]], lengths[1] / FIXED_ONE**2, dtype=np.float32)
+    return np.multiply(result, lengths[0][:, None], out=result)

@@ -8,7 +8,7 @@ import safetensors.numpy
 from numba import njit
 from scipy import sparse
 
-from subgcon.intrinsics import prefetch
+from subgcon.intrinsics import prefetch_row
 
 _DENSE_COLUMN = 0.9
 _SPARSE_MATRIX = 0.1
@@ -120,14 +120,15 @@ def _or_all(table: np.ndarray, nodes: np.ndarray | None) -> np.ndarray:
 @njit(nogil=True, cache=True, inline="always")
 def _scaled(value: float, shift: float, scale: float, typical: float) -> float:
     scaled = (np.float64(typical if np.isnan(value) else value) - shift) * scale
-    return np.minimum(np.maximum(scaled, -_LARGEST), _LARGEST)
+    scaled = _LARGEST if scaled > _LARGEST else scaled
+    return -_LARGEST if scaled < -_LARGEST else scaled
 
 
 @njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
 def _shrink(values: np.ndarray) -> None:
     squares = 1.0  # Not zero: with one or two features, their size is most of what they say.
     for i in range(len(values)):
-        squares += np.float64(values[i]) ** 2
+        squares += np.float64(values[i]) * np.float64(values[i])
     factor = np.float32(1 / np.sqrt(squares))
     for i in range(len(values)):
         values[i] *= factor
@@ -140,8 +141,7 @@ def _scale_dense(
     width = table.shape[1]
     rows = np.empty((len(nodes), width), np.float32)
     for i in range(len(nodes)):
-        for line in range(0, min(width, 256), 16):
-            prefetch(table, np.int64(nodes[min(i + 8, len(nodes) - 1)]) * width + line)
+        prefetch_row(table, nodes[min(i + 8, len(nodes) - 1)])
         source, row = table[nodes[i]], rows[i]
         for column in range(width):
             row[column] = _scaled(source[column], shift[column], scale[column], typical[column])

@@ -66,7 +66,7 @@ def test_a_type_may_be_empty_and_fill_later(tmp_path):
 
 
 def test_negatives_are_of_the_type_of_the_neighbours(trained):
-    machine, recipe = ThisMachine(Shards(trained[0])), Recipe.parse({"hops": 1, "row_batch_size": 64})
+    machine, recipe = ThisMachine(Shards(trained[0])), Recipe.parse({"hops": 1, "row_batch_size": 64, "negatives": 50})
     prepare_sampling(machine, recipe)
     draws = NodeDraws(*[add_degree_draws(machine, 1)] * 2, machine.shards.type_starts)
     maker, seen = ContextMaker(Sampler(machine.graph, recipe), recipe), set()

@@ -10,13 +10,22 @@ from torch import Tensor, nn
 
 from subgcon.pipeline.model.cpu.attention import EdgeAttention
 from subgcon.pipeline.model.cpu.pooling import PoolActivated
-from subgcon.pipeline.model.cpu.products import SparseMatrix, SparseProduct, over_distinct
+from subgcon.pipeline.model.cpu.products import SparseMatrix, SparseProduct, normalized, over_distinct
 from subgcon.pipeline.model.cpu.side_by_side import SideBySide
 from subgcon.pipeline.model.encoder import LayeredEncoder
-from subgcon.pipeline.model.layers import GAT, GCN, SAGE, Layer, averaging, normalized, pooled_normalized, product
+from subgcon.pipeline.model.layers import GAT, GCN, SAGE, Layer, averaging, product
 
 _PIECE_VALUES = 820_000
 _SCATTER_COST = 48  # Scattering a row costs about as much as projecting this many features.
+
+
+@dataclass(frozen=True)
+class _Edges:
+    adjacency: Tensor
+
+    @cached_property
+    def normalized(self) -> Tensor:
+        return normalized(self.adjacency)
 
 
 @dataclass(frozen=True)
@@ -48,11 +57,12 @@ class DistinctNodes(_Input):
         assert isinstance(encoder, LayeredEncoder)
         *hidden, (last, last_activation) = encoder.stages()
         x: _Input = self
+        edges = _Edges(adjacency)
         for layer, activation in hidden:
-            x = _activated(layer, activation, x, adjacency)
+            x = _activated(layer, activation, x, edges)
         if encoder.ends_linear:
-            return _pooled(last, x, adjacency, readout) + last.bias
-        return _activated(last, last_activation, x, adjacency).pooled(readout)
+            return _pooled(last, x, edges, readout) + last.bias
+        return _activated(last, last_activation, x, edges).pooled(readout)
 
     def with_centre_again(self) -> Self:
         return replace(self, rows=torch.cat([self.rows, self.rows[:, :1]], 1))
@@ -135,37 +145,37 @@ class _Activated(_Input):
         return list(map(torch.matmul, self.pooled(torch.cat(operators, 1)).chunk(len(operators), 1), weights))
 
 
-def _activated(layer: Layer, activation: nn.Module, x: _Input, adjacency: Tensor) -> _Activated:
-    return _Activated(
-        torch.arange(x.rows.numel()).view_as(x.rows), _output(layer, x, adjacency), layer.bias, activation
-    )
+def _activated(layer: Layer, activation: nn.Module, x: _Input, edges: _Edges) -> _Activated:
+    return _Activated(torch.arange(x.rows.numel()).view_as(x.rows), _output(layer, x, edges), layer.bias, activation)
 
 
-def _output(layer: Layer, x: _Input, adjacency: Tensor) -> Tensor:
+def _output(layer: Layer, x: _Input, edges: _Edges) -> Tensor:
     """`layer.forward`, without the bias."""
     if isinstance(layer, GAT):
-        return _attention(layer, x, adjacency).times(x.table_times(layer.weight), x.rows)
+        return _attention(layer, x, edges).times(x.table_times(layer.weight), x.rows)
     if isinstance(layer, SAGE):
-        return x.between(averaging(adjacency), layer.weight).add_(x.times(layer.own_weight))
+        return x.between(averaging(edges.adjacency), layer.weight).add_(x.times(layer.own_weight))
     assert isinstance(layer, GCN)
-    return x.between(normalized(adjacency), layer.weight)
+    return x.between(edges.normalized, layer.weight)
 
 
-def _pooled(layer: Layer, x: _Input, adjacency: Tensor, readout: Tensor) -> Tensor:
+def _pooled(layer: Layer, x: _Input, edges: _Edges, readout: Tensor) -> Tensor:
     """`layer.pooled`, without the bias."""
     if isinstance(layer, GAT):
         if isinstance(x, _Activated):
-            return layer.attended(_attention(layer, x, adjacency).pooled(readout), x.x)
-        return readout @ _output(layer, x, adjacency)
+            return layer.attended(_attention(layer, x, edges).pooled(readout), x.x)
+        return readout @ _output(layer, x, edges)
     if isinstance(layer, SAGE):
-        return torch.add(*x.pooled_between([readout @ averaging(adjacency), readout], [layer.weight, layer.own_weight]))
+        return torch.add(
+            *x.pooled_between([readout @ averaging(edges.adjacency), readout], [layer.weight, layer.own_weight])
+        )
     assert isinstance(layer, GCN)
-    return x.pooled_between([pooled_normalized(adjacency, readout)], [layer.weight])[0]
+    return x.pooled_between([readout @ edges.normalized], [layer.weight])[0]
 
 
-def _attention(layer: GAT, x: _Input, adjacency: Tensor) -> EdgeAttention:
+def _attention(layer: GAT, x: _Input, edges: _Edges) -> EdgeAttention:
     # Stored transposed, since MKL is several times faster at the gradient of that layout.
-    return EdgeAttention.of(x.times(layer.score_weight().T.contiguous().T), adjacency)
+    return EdgeAttention.of(x.times(layer.score_weight().T.contiguous().T), edges.adjacency)
 
 
 def _gather(table: Tensor, rows: Tensor) -> Tensor:

@@ -62,6 +62,29 @@ def over_distinct(operator: Tensor, rows: Tensor, table: Tensor) -> Tensor:
     return SparseProduct.apply(table, SparseMatrix.of(matrix), None, operator.shape[:2])
 
 
+def normalized(adjacency: Tensor) -> Tensor:
+    """`layers.normalized`, in one pass over its result."""
+    return torch.from_numpy(_normalized(adjacency.contiguous().view(torch.uint8).numpy()))
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def _normalized(adjacency: np.ndarray) -> np.ndarray:
+    count, slots, _ = adjacency.shape
+    operator, scales = np.empty(adjacency.shape, np.float32), np.empty(slots, np.float32)
+    for b in range(count):
+        for r in range(slots):
+            degree = np.int16(1)
+            for k in range(slots):
+                degree = np.int16(degree + adjacency[b, r, k])
+            scales[r] = np.float32(1) / np.sqrt(np.float32(degree))
+        for r in range(slots):
+            scale = scales[r]
+            for k in range(slots):
+                operator[b, r, k] = np.float32(adjacency[b, r, k]) * scale * scales[k]
+            operator[b, r, r] = scale * scale
+    return operator
+
+
 @njit(nogil=True, cache=True)
 def _compress(operator: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The values, columns and offsets of `operator` as a [B x R, U] matrix."""

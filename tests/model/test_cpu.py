@@ -4,7 +4,6 @@ import pytest
 import torch
 from scipy import sparse
 
-from subgcon.pipeline.model.cpu import encoding
 from subgcon.pipeline.model.cpu.encoding import DenseNodes, SparseNodes
 from subgcon.pipeline.model.cpu.products import SparseMatrix
 from subgcon.pipeline.model.encoder import anchors_and_summaries, build_encoder
@@ -26,9 +25,7 @@ SHAPES = [
 @pytest.mark.parametrize(("width", "is_sparse"), [(4, False), (100, False), (100, True)])
 @pytest.mark.parametrize("shape", SHAPES, ids=lambda shape: "-".join(map(str, shape.values())))
 @pytest.mark.parametrize("alone", [False, True])
-def test_distinct_nodes_give_the_plain_result(kind, width, is_sparse, shape, alone, monkeypatch):
-    if width == 4 and alone:  # In pieces of one subgraph.
-        monkeypatch.setattr(encoding, "_PIECE_VALUES", 1)
+def test_distinct_nodes_give_the_plain_result(kind, width, is_sparse, shape, alone):
     torch.manual_seed(0)
     encoder = build_encoder(EncoderSettings(**{"hidden": 6} | shape, encoder=kind, heads=2), width)
     learnt = [value for value in encoder.parameters() if value.requires_grad]

@@ -11,11 +11,9 @@ from torch import Tensor, nn
 from subgcon.pipeline.model.cpu.attention import EdgeAttention
 from subgcon.pipeline.model.cpu.pooling import PoolActivated
 from subgcon.pipeline.model.cpu.products import SparseMatrix, SparseProduct, normalized, over_distinct
-from subgcon.pipeline.model.cpu.side_by_side import SideBySide
 from subgcon.pipeline.model.encoder import LayeredEncoder
 from subgcon.pipeline.model.layers import GAT, GCN, SAGE, Layer, averaging, product
 
-_PIECE_VALUES = 820_000
 _SCATTER_COST = 48  # Scattering a row costs about as much as projecting this many features.
 
 
@@ -80,21 +78,6 @@ class SparseNodes(DistinctNodes):
 @dataclass(frozen=True)
 class DenseNodes(DistinctNodes):
     table: Tensor  # [U, F]
-
-    def encoded(self, encoder: nn.Module, adjacency: Tensor, readout: Tensor) -> Tensor:
-        assert isinstance(encoder, LayeredEncoder)
-        first, _ = encoder.stages()[0]
-        size = max(_PIECE_VALUES // (self.rows.shape[1] * first.weight.shape[1]), 1)
-        if len(self.rows) < 2 * size or isinstance(first, GAT) or self._projects_first(first.weight):
-            return super().encoded(encoder, adjacency, readout)  # Each piece would project the whole table.
-
-        def work(piece: slice) -> Tensor:
-            return DistinctNodes.encoded(
-                replace(self, rows=self.rows[piece]), encoder, adjacency[piece], readout[piece]
-            )
-
-        pieces = [slice(at, at + size) for at in range(0, len(self.rows), size)]
-        return SideBySide.apply(work, pieces, *(each for each in encoder.parameters() if each.requires_grad))
 
     def table_times(self, weight: Tensor) -> Tensor:
         return self.table @ weight

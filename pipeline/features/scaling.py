@@ -120,8 +120,8 @@ def _or_all(table: np.ndarray, nodes: np.ndarray | None) -> np.ndarray:
 @njit(nogil=True, cache=True, inline="always")
 def _scaled(value: float, shift: float, scale: float, typical: float) -> float:
     scaled = (np.float64(typical if np.isnan(value) else value) - shift) * scale
-    scaled = _LARGEST if scaled > _LARGEST else scaled
-    return -_LARGEST if scaled < -_LARGEST else scaled
+    capped = _LARGEST if scaled > _LARGEST else scaled
+    return -_LARGEST if capped < -_LARGEST else capped
 
 
 @njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})

@@ -31,7 +31,7 @@ def into_integer_gradients(terms: np.ndarray, negatives: np.ndarray, temperature
             terms[at, column] = as_element(terms, pushed - as_float(terms[at, column]))
 
     # A negative's weights can sum to more than one, so the centres shrink by as much.
-    scale = np.float32(1 / max(heaviest, 1))
+    scale = np.float32(1 / max(float(heaviest), 1.0))
     by_negative, panels = panels_of(weights), panels_of(fixed(terms[size : 2 * size], np.full(size, scale, np.float32)))
     for panel in range(len(by_negative)):
         multiply(by_negative[panel].T, panels, sums[panel * PANEL :])

@@ -73,13 +73,8 @@ def main():
             with on_cores(count):
                 runs = [steady(graph, options.data, ray=ray, **settings) for _ in range(3)]
                 recipe, result = sorted(runs, key=lambda run: run[1]["rate"])[1]
-                share = (
-                    result["rate"]
-                    * 6
-                    * recipe["negatives"]
-                    * recipe["row_width"]
-                    / peak_operations(product_type(recipe["negatives"]))
-                )
+                operations = 6 * recipe["negatives"] * recipe["row_width"]
+                share = result["rate"] * operations / peak_operations(product_type(recipe["negatives"]))
             show(graph=name, cores=count, ray=ray, **result, peak_share=round(share, 2))
 
 

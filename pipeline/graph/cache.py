@@ -161,7 +161,7 @@ class ShardCache(Mapping[str, np.ndarray]):
 
 
 def _write_in_large_pages(file: BinaryIO, blocks: Iterable[np.ndarray], dtype: type) -> None:
-    """Linux caches only whole, aligned writes in large pages. Without them, a pass over a large graph crawls."""
+    """Linux caches only whole, aligned writes in large pages, which speed up random reads."""
     waiting = np.empty(0, np.uint8)
     for block in blocks:
         is_rounded = dtype is BF16 and block.dtype != BF16

@@ -37,7 +37,8 @@ def add_trained_places(
 ) -> None:
     """The column `start` with the rows in `pieces`, as the model's places. `renews` finds the smooth part anew."""
     layout, smooth = PlaceLayout.of(model.recipe), f"{start}-smooth"
-    if renews := renews and layout.smooth_width > 0:
+    renews_smooth = renews and layout.smooth_width > 0
+    if renews_smooth:
         add_smooth(machines, smooth)
 
     def trained(graph: Graph, chunk: Chunk) -> Iterator[np.ndarray]:
@@ -46,7 +47,7 @@ def add_trained_places(
             rows, squares = read_pieces(draft, pieces, first, stop, layout.row_width)
             places[:, layout.row], places[:, layout.squares] = widened(rows), squares
             places[:, layout.degree] = np.diff(graph.indptr[first : stop + 1])
-            if renews:  # Only half of the way, which keeps the night's move small.
+            if renews_smooth:  # Only half of the way, which keeps the night's move small.
                 places[:, layout.smooth] = unit_rows(places[:, layout.smooth] + graph.rows(smooth, first, stop))
             yield places
 

@@ -30,11 +30,12 @@ class RowLearner:
     def __init__(self, job: TrainingJob, plan: RowPlan, source: BatchSource, pool: Executor, device: torch.device):
         recipe = job.recipe
         assert recipe.row_width and recipe.row_temperature and recipe.row_rate and recipe.row_batch_size
+        assert recipe.negatives
         self._job, self._plan, self._source, self._device = job, plan, source, device
         self._width, self._rate, self._batch_size = recipe.row_width, recipe.row_rate, recipe.row_batch_size
         self._step = RowStep(recipe.row_temperature, torch.bfloat16)
         if not _fits_on_gpus(job.graph_sizes[0] * (2 * self._width + 4), device):
-            self._step = ThreadedRowStep(recipe.row_temperature, product_type(recipe.negatives or 0), pool)
+            self._step = ThreadedRowStep(recipe.row_temperature, product_type(recipe.negatives), pool)
             device = torch.device("cpu")
         self._table = RowTable(job.graph_sizes[0], self._width, self._step, device)
         self._losses: list[Tensor] = []

@@ -92,8 +92,8 @@ class SamplerActor:
         parts = np.searchsorted(holding.shards.part_starts, centres, side="right") - 1
         return self._maker.fetch(request, np.flatnonzero(holding.placement.home[parts] == holding.machine))
 
-    def contexts(self, request: ContextRequest) -> Contexts:
-        return self._maker.contexts(request)
+    def contexts(self, requests: Sequence[ContextRequest]) -> list[Contexts]:
+        return self._maker.contexts(requests)
 
     def features(self, graph: int, start: int, stop: int) -> np.ndarray:
         return self._maker.features(graph, start, stop)

@@ -28,11 +28,11 @@ class ActorBatches:
         only_home = len(self.groups) > 1
         return merge(self._get([group[turn % len(group)].fetch.remote(request, only_home) for group in self.groups]))
 
-    def contexts(self, request: ContextRequest) -> Contexts:
+    def contexts(self, requests: Sequence[ContextRequest]) -> list[Contexts]:
         """From any one sampler: these batches hold no features, so remote reads cost little."""
         samplers = [sampler for group in self.groups for sampler in group]
-        turn = request.step * request.num_trainers + request.trainer
-        return self._get(samplers[turn % len(samplers)].contexts.remote(request))
+        turn = requests[0].step // len(requests) * requests[0].num_trainers + requests[0].trainer
+        return self._get(samplers[turn % len(samplers)].contexts.remote(requests))
 
     def features(self, graph: int, start: int, stop: int) -> np.ndarray:
         return self._get(self.groups[0][0].features.remote(graph, start, stop))

@@ -72,6 +72,14 @@ def multiply(left: np.ndarray, panels: np.ndarray, result: np.ndarray) -> None:
             _tile(left, row, panels, panel, result)  # type: ignore[call-arg]
 
 
+@njit(nogil=True, cache=True)
+def multiply_transposed(left: np.ndarray, panels: np.ndarray, result: np.ndarray) -> None:
+    """Like `multiply`, for the transpose of int16 `left`."""
+    by_column = panels_of(left)
+    for panel in range(len(by_column)):
+        multiply(by_column[panel].T, panels, result[panel * PANEL :])
+
+
 @njit(inline="always")
 def padded(size: int) -> int:
     return -(-size // PANEL) * PANEL
@@ -114,13 +122,25 @@ def fixed(rows: np.ndarray, scales: np.ndarray) -> np.ndarray:
     return result
 
 
+@njit(nogil=True, cache=True, fastmath={"contract", "reassoc"})
+def lengths_of(rows: np.ndarray) -> np.ndarray:
+    """Never zero, so that rows can be divided by them."""
+    lengths = np.empty(len(rows), np.float32)
+    for at in range(len(rows)):
+        squares = np.float32(0)
+        for column in range(rows.shape[1]):
+            squares += rows[at, column] * rows[at, column]
+        lengths[at] = np.sqrt(squares) + np.float32(1e-30)
+    return lengths
+
+
 def repeatable_product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """rows @ matrix in float32, within 1/10,000 of a row's length times a column's.
 
     Unlike with a BLAS, a row's result does not depend on the rows beside it.
     """
     sides = [np.ascontiguousarray(each, np.float32) for each in (rows, matrix.T)]
-    lengths = [np.sqrt(np.einsum("nw,nw->n", each, each)).clip(1e-30) for each in sides]
+    lengths = [lengths_of(each) for each in sides]
     left, right = (fixed(each, 1 / length) for each, length in zip(sides, lengths, strict=True))
     sums, panels = np.empty((len(left), len(right)), np.int32), panels_of_transposed(right)
     for at in range(0, len(left), _CACHED_ROWS):

@@ -58,8 +58,8 @@ class BatchSource(Protocol):
 
     def fetch(self, request: BatchRequest) -> Batch: ...
 
-    def contexts(self, request: ContextRequest) -> Contexts:
-        """A batch for the rows, which are learnt on the first graph."""
+    def contexts(self, requests: Sequence[ContextRequest]) -> list[Contexts]:
+        """Batches for the rows, which are learnt on the first graph."""
 
     def features(self, graph: int, start: int, stop: int) -> np.ndarray:
         """The scaled features of a run of indices."""
@@ -103,8 +103,8 @@ class BatchMaker:
             views.append(view(np.where(first.nodes >= 0, others, first.nodes), first.hops, first.adjacency))
         return Batch(positions, views, graph.take_traffic())
 
-    def contexts(self, request: ContextRequest) -> Contexts:
-        return self._context_maker.make(request)
+    def contexts(self, requests: Sequence[ContextRequest]) -> list[Contexts]:
+        return list(map(self._context_maker.make, requests))
 
     def features(self, graph: int, start: int, stop: int) -> np.ndarray:
         nodes = np.arange(start, stop, dtype=np.int32)

@@ -6,6 +6,8 @@ result is the same on any number of threads.
 
 from collections.abc import Generator, Sequence
 from concurrent.futures import Executor
+from contextlib import closing
+from itertools import batched, chain
 
 import numpy as np
 import torch
@@ -22,6 +24,7 @@ from subgcon.pipeline.training.job import RowPlan, TrainingJob
 from subgcon.pipeline.training.prefetching import prefetched
 from subgcon.pipeline.training.row_table import RowTable
 
+_STEPS_AT_ONCE = 4  # A call to an actor costs a good share of one step.
 _COPIED_ROWS = 1 << 18
 _GPU_SHARE = 0.5  # Of its free memory. The encoder's features and both steps need the rest.
 
@@ -44,7 +47,9 @@ class RowLearner:
         """The batches from `step` on."""
         portion = collectives.this_trainer(), collectives.num_trainers()
         requests = (ContextRequest(self._plan.draws, each, *portion) for each in range(step, self._job.num_steps))
-        return prefetched(self._source.contexts, requests, self._source.parallelism, torch.device("cpu"))
+        runs = batched(requests, _STEPS_AT_ONCE)
+        with closing(prefetched(self._source.contexts, runs, self._source.parallelism, torch.device("cpu"))) as made:
+            yield from chain.from_iterable(made)
 
     def take_step(self, step: int, batch: Contexts) -> int:
         """Returns the number of centres over all trainers."""

@@ -4,10 +4,12 @@ import pytest
 import torch
 from scipy import sparse
 
+from subgcon.pipeline.model.cpu.convolution import PoolConvolved
 from subgcon.pipeline.model.cpu.encoding import DenseNodes, SparseNodes
 from subgcon.pipeline.model.cpu.products import SparseMatrix
 from subgcon.pipeline.model.encoder import anchors_and_summaries, build_encoder
 from subgcon.pipeline.model.inputs import Padded, ViewTensors
+from subgcon.pipeline.model.threads import torch_threads
 from subgcon.pipeline.options import EncoderSettings
 
 BATCH, SLOTS, NODES = 3, 9, 8
@@ -48,3 +50,27 @@ def test_distinct_nodes_give_the_plain_result(kind, width, is_sparse, shape, alo
     gradients = [torch.autograd.grad(each, learnt, direction) for each in (found, expected)]
     assert gradients[1][0].any()
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("count", "slots", "width", "hidden"), [(53, 50, 128, 256), (70, 9, 37, 21), (2, 300, 16, 16)])
+@pytest.mark.parametrize("is_alike", [False, True], ids=["random", "the longest columns"])
+def test_the_convolution_in_integers_is_near_the_exact_one_on_any_threads(count, slots, width, hidden, is_alike):
+    torch.manual_seed(0)
+    table, rows = torch.randn(500, width), torch.randint(500, (count, slots), dtype=torch.int32)
+    operator = torch.rand(count, slots, slots) * (torch.rand(count, slots, slots) < 3 / slots)
+    readout, direction = torch.rand(count, 2, slots), torch.randn(count, 2, hidden)
+    if is_alike:
+        table, direction = 0.01 * table + torch.eye(width)[0], direction.abs()
+    learnt = weight, bias = [torch.randn(shape, requires_grad=True) for shape in [(width, hidden), (hidden,)]]
+
+    def outcome(threads):
+        with torch_threads(threads):
+            pooled = PoolConvolved.apply(weight, bias, 0.1, readout, operator, rows, table)
+            return pooled, *torch.autograd.grad(pooled, learnt, direction)
+
+    exact = readout @ torch.nn.functional.leaky_relu(operator @ table[rows] @ weight + bias, 0.1)
+    expected = exact, *torch.autograd.grad(exact, learnt, direction)
+    # A value that rounds across zero changes its slope, so the gradients are less near.
+    for found, again, wanted, share in zip(outcome(1), outcome(3), expected, [2e-4, 0.01, 0.01], strict=True):
+        assert torch.equal(found, again)
+        assert (found - wanted).norm() < share * wanted.norm()

@@ -76,7 +76,7 @@ def use_step(setattr, kind, is_plain=False):
 def test_a_step_follows_autograds_gradient(graph, tmp_path, monkeypatch, kind, is_plain):
     use_step(monkeypatch.setattr, kind, is_plain)
     job, source, _ = job_on(graph, tmp_path)
-    batch, table = source.contexts(ContextRequest(job.rows.draws, 0)), torch.tensor(START, requires_grad=True)
+    (batch,), table = source.contexts([ContextRequest(job.rows.draws, 0)]), torch.tensor(START, requires_grad=True)
     rows, temperature, loss = table[batch.nodes], job.recipe.row_temperature, 0
     assert (batch.subgraphs[..., 0] >= 0).sum() == 1300 < batch.subgraphs[..., 0].size
     for subgraphs, negatives in zip(batch.subgraphs, batch.negatives, strict=True):
@@ -108,7 +108,7 @@ def test_three_trainers_give_one_trainers_rows(graph, tmp_path, monkeypatch):
 
 def test_centres_follow_degrees_and_their_subgraphs_follow_edges(graph, tmp_path):
     job, source, view = job_on(graph, tmp_path, purpose="retrieval")
-    batches = [source.contexts(ContextRequest(job.rows.draws, step)) for step in range(10)]
+    batches = source.contexts([ContextRequest(job.rows.draws, step) for step in range(10)])
     ranks = np.concatenate([np.r_[view.rank[batch.nodes], -1][batch.subgraphs] for batch in batches])
     centres = ranks[ranks[..., 0] >= 0, 0]
     degrees = EXAMPLE.adjacency.sum(0)

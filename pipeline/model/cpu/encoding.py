@@ -8,6 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from subgcon.pipeline.model.cpu import convolution
 from subgcon.pipeline.model.cpu.attention import EdgeAttention
 from subgcon.pipeline.model.cpu.pooling import PoolActivated
 from subgcon.pipeline.model.cpu.products import SparseMatrix, SparseProduct, normalized, over_distinct
@@ -83,37 +84,44 @@ class DenseNodes(DistinctNodes):
         return self.table @ weight
 
     def times(self, weight: Tensor) -> Tensor:
-        if weight.shape[1] < _SCATTER_COST or self._projects_first(weight):
+        if weight.shape[1] < _SCATTER_COST or self.projects_first(weight):
             return super().times(weight)
         return _gather(self.table, self.rows) @ weight
 
     def between(self, operator: Tensor, weight: Tensor) -> Tensor:
-        if self._projects_first(weight):
+        if self.projects_first(weight):
             return super().between(operator, weight)
         return over_distinct(operator, self.rows, self.table) @ weight
 
-    def _projects_first(self, weight: Tensor) -> bool:
+    def projects_first(self, weight: Tensor) -> bool:
         """That spares each repeat of a node a wide product, but leaves a wide gradient to scatter."""
         return len(weight) * (1 - len(self.table) / self.rows.numel()) > _SCATTER_COST
 
 
 @dataclass(frozen=True)
 class _Activated(_Input):
-    """A layer's output, activation(values + bias). Use it once, since `values` are overwritten."""
+    """A layer's output, after its activation. It is computed when it is used, since pooling may never need it whole."""
 
-    values: Tensor  # [B, K, H]
-    bias: Tensor  # [H]; zeros, unless it is learnt
+    layer: Layer
     activation: nn.Module
+    source: _Input
+    edges: _Edges
 
     @cached_property
     def x(self) -> Tensor:
-        return self.activation(self.values.add_(self.bias) if self.bias.requires_grad else self.values)
+        values, bias = _output(self.layer, self.source, self.edges), self.layer.bias
+        return self.activation(values.add_(bias) if bias.requires_grad else values)  # Otherwise it is zeros.
 
     def pooled(self, readout: Tensor) -> Tensor:
         """readout @ x."""
         if not isinstance(self.activation, nn.ReLU | nn.LeakyReLU):
             return readout @ self.x
-        return PoolActivated.apply(self.values, self.bias, getattr(self.activation, "negative_slope", 0), readout)
+        layer, x, slope = self.layer, self.source, getattr(self.activation, "negative_slope", 0)
+        is_plain = isinstance(layer, GCN) and convolution.pays(layer.weight)
+        if is_plain and isinstance(x, DenseNodes) and not x.projects_first(layer.weight):
+            inputs = self.edges.normalized, x.rows, x.table
+            return convolution.PoolConvolved.apply(layer.weight, layer.bias, slope, readout, *inputs)
+        return PoolActivated.apply(_output(layer, x, self.edges), layer.bias, slope, readout)
 
     def table_times(self, weight: Tensor) -> Tensor:
         return self.x.flatten(0, 1) @ weight
@@ -129,7 +137,7 @@ class _Activated(_Input):
 
 
 def _activated(layer: Layer, activation: nn.Module, x: _Input, edges: _Edges) -> _Activated:
-    return _Activated(torch.arange(x.rows.numel()).view_as(x.rows), _output(layer, x, edges), layer.bias, activation)
+    return _Activated(torch.arange(x.rows.numel()).view_as(x.rows), layer, activation, x, edges)
 
 
 def _output(layer: Layer, x: _Input, edges: _Edges) -> Tensor:

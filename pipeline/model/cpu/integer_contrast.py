@@ -6,7 +6,13 @@ Rows have length one and each centre's weights sum to one, so two of the product
 import numpy as np
 from numba import njit
 
-from subgcon.pipeline.graph.integer_products import PANEL, fixed, multiply, panels_of, panels_of_transposed
+from subgcon.pipeline.graph.integer_products import (
+    fixed,
+    multiply,
+    multiply_transposed,
+    panels_of,
+    panels_of_transposed,
+)
 from subgcon.pipeline.graph.short_numbers import FIXED, FIXED_ONE, as_element, as_float
 
 MOST_NEGATIVES = 512  # With more, their weights would be too coarse.
@@ -32,9 +38,7 @@ def into_integer_gradients(terms: np.ndarray, negatives: np.ndarray, temperature
 
     # A negative's weights can sum to more than one, so the centres shrink by as much.
     scale = np.float32(1 / max(float(heaviest), 1.0))
-    by_negative, panels = panels_of(weights), panels_of(fixed(terms[size : 2 * size], np.full(size, scale, np.float32)))
-    for panel in range(len(by_negative)):
-        multiply(by_negative[panel].T, panels, sums[panel * PANEL :])
+    multiply_transposed(weights, panels_of(fixed(terms[size : 2 * size], np.full(size, scale, np.float32))), sums)
     unit, last = np.float32(_UNIT / scale), terms[2 * size :]
     for at in range(count):
         for column in range(width):

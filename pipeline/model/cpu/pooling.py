@@ -18,17 +18,17 @@ class PoolActivated(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, values: Tensor, bias: Tensor, slope: float, weights: Tensor) -> Tensor:
         context.arguments = *as_arrays(values, bias, weights), np.float32(slope)
-        return torch.from_numpy(_pool(*context.arguments))
+        return torch.from_numpy(pool_activated(*context.arguments))
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        of_values, of_bias = map(torch.from_numpy, _gradients(*context.arguments, *as_arrays(gradient)))
+        of_values, of_bias = map(torch.from_numpy, pooling_gradients(*context.arguments, *as_arrays(gradient)))
         context.arguments = None  # Autograd frees only the tensors that it saved itself.
         return of_values, of_bias, None, None
 
 
 @njit(nogil=True, cache=True, fastmath={"contract"})
-def _pool(values: np.ndarray, bias: np.ndarray, weights: np.ndarray, slope: np.float32) -> np.ndarray:
+def pool_activated(values: np.ndarray, bias: np.ndarray, weights: np.ndarray, slope: np.float32) -> np.ndarray:
     count, readouts, slots = weights.shape
     pooled = np.zeros((count, readouts, len(bias)), np.float32)
     for b in range(count):
@@ -43,7 +43,7 @@ def _pool(values: np.ndarray, bias: np.ndarray, weights: np.ndarray, slope: np.f
 
 
 @njit(nogil=True, cache=True, fastmath={"contract"})
-def _gradients(
+def pooling_gradients(
     values: np.ndarray, bias: np.ndarray, weights: np.ndarray, slope: np.float32, gradient: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Of the values, written over them, and of the bias."""

@@ -54,7 +54,7 @@ class SparseProduct(torch.autograd.Function):
 
 def over_distinct(operator: Tensor, rows: Tensor, table: Tensor) -> Tensor:
     """operator @ table[rows], without a copy for each slot. `operator` [B, R, K] gets no gradient."""
-    values, columns, offsets = arrays = _compress(operator.contiguous().numpy(), rows.numpy())
+    values, columns, offsets = arrays = compress(operator.contiguous().numpy(), rows.numpy())
     if not table.requires_grad:
         by_row = SparseRows(*map(torch.from_numpy, (columns, offsets, values)))
         return by_row.times(table).unflatten(0, operator.shape[:2]).detach()
@@ -86,7 +86,7 @@ def _normalized(adjacency: np.ndarray) -> np.ndarray:
 
 
 @njit(nogil=True, cache=True)
-def _compress(operator: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def compress(operator: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The values, columns and offsets of `operator` as a [B x R, U] matrix."""
     count, height, width = operator.shape
     values, columns = np.empty(operator.size + 1, np.float32), np.empty(operator.size + 1, np.int32)

@@ -47,10 +47,10 @@ def peak_operations(dtype):
     return per_second(lambda: square @ square, 2 * SQUARE**3)
 
 
-def steady(graph, data, **settings):
+def steady(graph, data, train=subgcon.train, **settings):
     """The model's settings, and medians over the second half of its training."""
     with tempfile.TemporaryDirectory(dir=data) as out:
-        model = subgcon.train(graph=graph, out=out, **settings)
+        model = train(graph=graph, out=out, **settings)
         history = [json.loads(line) for line in model.read("metrics.jsonl").splitlines()]
     history = history[len(history) // 2 :]
     rate, waiting = (statistics.median(row[key] for row in history) for key in ("subgraphs_per_second", "wait_share"))

@@ -5,6 +5,7 @@ It counts every value of every slot, so it overstates where features are sparse 
 With --device cuda the peer is PyG, from $PYG_PYTHON, and subgcon is also timed with --compile.
 """
 
+import subprocess
 from functools import partial
 
 import numpy as np
@@ -19,14 +20,21 @@ from subgcon.pipeline.graph.randomness import centre_keys, step_ranks
 from subgcon.pipeline.options import Recipe
 from subgcon.pipeline.sampling.sampler import Sampler
 from subgcon.store.shards import Shards
+from subgcon.store.versions import resolve
+from tests.command import words
 
 BATCH_SIZE = 512
 
 
+def train_by_command(graph, out, **settings):
+    """This process has imported torch already, so subgcon could not set how its threads wait."""
+    subprocess.run(words("train", graph=graph.url, out=out, **settings), check=True, capture_output=True)
+    return resolve(out)
+
+
 def steady(graph, data, steps, **settings):
-    runs = [
-        rows.steady(graph, data, preset="basic", batch_size=BATCH_SIZE, max_steps=steps, **settings) for _ in range(3)
-    ]
+    settings |= {"preset": "basic", "batch_size": BATCH_SIZE, "max_steps": steps}
+    runs = [rows.steady(graph, data, train_by_command, **settings) for _ in range(3)]
     return sorted((result for _, result in runs), key=lambda result: result["rate"])[1]
 
 
@@ -46,7 +54,7 @@ def main():
     on_gpu = options.device == "cuda"
     peers = options.peers if options.peers is not None else ["pyg" if on_gpu else "dgl1"]
     for name in options.graphs:
-        graph, steps = shards_of(options.data, name), 400 if on_gpu else 60
+        graph, steps = shards_of(options.data, name), 400 if on_gpu else 100
         machine = ThisMachine(Shards(graph))
         measure = partial(steady, graph, options.data, steps, device=options.device)
         ours, nodes = {encoder: measure(encoder=encoder) for encoder in options.encoders}, mean_size(machine)

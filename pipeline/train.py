@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from subgcon.allocator import spin_briefly
 from subgcon.errors import UserError
 from subgcon.partitioning.inputs.options import LabelSettings
 from subgcon.pipeline.options import TRAIN_GROUPS, Recipe
@@ -20,6 +21,7 @@ def train(**settings: Any) -> Version:
 
 def train_stage(settings: Mapping[str, Any], continues: bool = False, fresh: bool = False) -> Version:
     """With `continues`, the newest model at `out` is carried on where it can be. `fresh` says that it must not."""
+    spin_briefly()
     inputs, job, recipe, workers, _, start = parse_groups(settings, TRAIN_GROUPS, optional=[LabelSettings])
     labels = stopping_labels(settings, recipe)
     given = recipe.model_dump(include={name for name, value in settings.items() if value is not None})

@@ -1,8 +1,10 @@
-"""Settings of the allocator and the garbage collector, for the processes that subgcon runs."""
+"""Settings of the allocator, the garbage collector and OpenMP, for the processes that subgcon runs."""
 
 import atexit
 import ctypes
 import gc
+import os
+import sys
 from contextlib import suppress
 
 
@@ -20,3 +22,9 @@ def collect_less_often() -> None:
     """Sweeping torch's objects, as it is imported and again at exit, would cost a command over a second."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+
+
+def spin_briefly() -> None:
+    """Torch's idle threads would spin for milliseconds, on cores that our own threads need. It reads this at import."""
+    if "torch" not in sys.modules and "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "5000")

@@ -183,4 +183,4 @@ def _encoded_bytes(cells: pa.Array, column: Column) -> int:
 
 
 def _prefixed(prefix: str, ids: pa.Array) -> pa.Array:
-    return pc.utf8_replace_slice(ids, 0, 0, prefix)
+    return pc.binary_replace_slice(ids, 0, 0, prefix)

@@ -14,7 +14,7 @@ import ray
 from ray.util import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from subgcon.allocator import collect_less_often
+from subgcon.allocator import collect_less_often, spin_briefly
 from subgcon.errors import UserError
 from subgcon.machine import num_cores
 from subgcon.ray_cluster import CLUSTER_BUSY, Bundle
@@ -31,6 +31,7 @@ _RELAY_SECONDS = 0.5
 class TrainerActor:
     def __init__(self) -> None:
         collect_less_often()
+        spin_briefly()
         self._rows: deque[Row] = deque()
         self._store: Any = None
 

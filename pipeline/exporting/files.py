@@ -82,7 +82,7 @@ def _write_chunk(
     # Parquet gives an int8 four bytes, unless it is a position in a dictionary.
     coded = [f"{field.name}.list.element" for field in schema if field.type == pa.list_(pa.int8(), width)]
     options = {"use_dictionary": coded, "compression": "none", "write_statistics": ["id"]}
-    with pq.ParquetWriter(path, schema, write_page_checksum=True, **options) as writer:
+    with pq.ParquetWriter(path, schema, write_page_checksum=True, write_batch_size=1 << 16, **options) as writer:
         first = 0
         for vectors in in_blocks(work, width, graph, chunk):
             if not np.isfinite(vectors).all():

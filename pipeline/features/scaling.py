@@ -119,9 +119,10 @@ def _or_all(table: np.ndarray, nodes: np.ndarray | None) -> np.ndarray:
 
 @njit(nogil=True, cache=True, inline="always")
 def _scaled(value: float, shift: float, scale: float, typical: float) -> float:
-    scaled = (np.float64(typical if np.isnan(value) else value) - shift) * scale
-    capped = _LARGEST if scaled > _LARGEST else scaled
-    return -_LARGEST if capped < -_LARGEST else capped
+    half, largest = np.float32(0.5), np.float32(_LARGEST)  # The difference of two halves cannot overflow.
+    scaled = (half * (typical if np.isnan(value) else value) - half * shift) * scale * np.float32(2)
+    capped = largest if scaled > largest else scaled
+    return -largest if capped < -largest else capped
 
 
 @njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
@@ -142,12 +143,12 @@ def _scale_dense(
     rows = np.empty((len(nodes), width), np.float32)
     for i in range(len(nodes)):
         prefetch_row(table, nodes[min(i + 8, len(nodes) - 1)])
-        source, row = table[nodes[i]], rows[i]
+        node = np.uint64(nodes[i])
         for column in range(width):
-            row[column] = _scaled(source[column], shift[column], scale[column], typical[column])
-        _shrink(row)
+            rows[i, column] = _scaled(table[node, column], shift[column], scale[column], typical[column])
+        _shrink(rows[i])
         for column in range(width):
-            row[column] -= mean[column]
+            rows[i, column] -= mean[column]
     return rows
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from numba import njit
 
 from subgcon.partitioning.holdout import hash_ids
-from subgcon.pipeline.graph.aggregate import blocks, map_blocks, recur, sum_neighbors, unit_rows
+from subgcon.pipeline.graph.aggregate import map_blocks, recur, sum_neighbors, unit_rows
 from subgcon.pipeline.graph.draws import subkey
 from subgcon.pipeline.graph.machines import Machines
 from subgcon.pipeline.graph.view import Graph
@@ -94,9 +94,12 @@ def hashed_signs(
     keys = hash_ids(names["id"]) + np.uint64(seed)
     if shards.schema.typed:
         keys += hash_ids(names["type"])
-    for start, stop in blocks(graph, chunk, width):
+
+    def block(start: int, stop: int) -> np.ndarray:
         signs = _signs(keys[start - chunk.start : stop - chunk.start], width)
-        yield signs / np.sqrt(padding.degrees(graph, start, stop))
+        return np.divide(signs, np.sqrt(padding.degrees(graph, start, stop)), out=signs)
+
+    return map_blocks(block, graph, chunk, width)
 
 
 @njit(nogil=True, cache=True)

@@ -12,10 +12,10 @@ from subgcon.pipeline.exporting.embedding import side_by_side, signals_to_join
 from subgcon.pipeline.exporting.files import write_rows
 from subgcon.pipeline.exporting.passes import rows_at
 from subgcon.pipeline.features.inputs import InputModule
-from subgcon.pipeline.graph.aggregate import blocks, unit_rows
+from subgcon.pipeline.graph.aggregate import map_blocks, unit_rows
 from subgcon.pipeline.graph.machines import Machines
 from subgcon.pipeline.graph.randomness import sample_ranks
-from subgcon.pipeline.graph.short_numbers import BF16, widened
+from subgcon.pipeline.graph.short_numbers import BF16, converted, widened
 from subgcon.pipeline.graph.view import Graph
 from subgcon.pipeline.learning.weighing import weigh
 from subgcon.pipeline.model.join import Join
@@ -41,15 +41,17 @@ def add_trained_places(
     if renews_smooth:
         add_smooth(machines, smooth)
 
+    def block(graph: Graph, first: int, stop: int) -> np.ndarray:
+        places = graph.rows(start, first, stop)
+        rows, squares = read_pieces(draft, pieces, first, stop, layout.row_width)
+        places[:, layout.row], places[:, layout.squares] = widened(rows), squares
+        places[:, layout.degree] = np.diff(graph.indptr[first : stop + 1])
+        if renews_smooth:  # Only half of the way, which keeps the night's move small.
+            places[:, layout.smooth] = unit_rows(places[:, layout.smooth] + graph.rows(smooth, first, stop))
+        return converted(places, BF16)
+
     def trained(graph: Graph, chunk: Chunk) -> Iterator[np.ndarray]:
-        for first, stop in blocks(graph, chunk, layout.width):
-            places = graph.rows(start, first, stop)
-            rows, squares = read_pieces(draft, pieces, first, stop, layout.row_width)
-            places[:, layout.row], places[:, layout.squares] = widened(rows), squares
-            places[:, layout.degree] = np.diff(graph.indptr[first : stop + 1])
-            if renews_smooth:  # Only half of the way, which keeps the night's move small.
-                places[:, layout.smooth] = unit_rows(places[:, layout.smooth] + graph.rows(smooth, first, stop))
-            yield places
+        return map_blocks(partial(block, graph), graph, chunk, layout.width)
 
     machines.compute(model.places_column, layout.width, trained, BF16)
     machines.drop(smooth)

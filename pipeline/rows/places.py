@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from subgcon.pipeline.features.structural import STRUCTURAL_WIDTH, add_structural_features
-from subgcon.pipeline.graph.aggregate import blocks, unit_rows
+from subgcon.pipeline.graph.aggregate import map_blocks, unit_rows
 from subgcon.pipeline.graph.machines import Machines
 from subgcon.pipeline.graph.short_numbers import BF16, converted
 from subgcon.pipeline.graph.view import Graph
@@ -98,10 +98,12 @@ def add_smooth(machines: Machines, column: str) -> None:
 
 
 def _untrained(layout: PlaceLayout, column: str, graph: Graph, chunk: Chunk) -> Iterator[np.ndarray]:
-    for start, stop in blocks(graph, chunk, layout.width):
+    def block(start: int, stop: int) -> np.ndarray:
         places = np.zeros((stop - start, layout.width), np.float32)
         places[:, layout.row] = unit_rows(graph.rows(f"{column}-spectrum", start, stop))
         for name, part in layout.unlearnt.items():
             places[:, part] = graph.rows(f"{column}-{name}", start, stop)
         places[:, layout.stance] = unit_rows(places[:, layout.stance])
-        yield places
+        return converted(places, BF16)
+
+    return map_blocks(block, graph, chunk, layout.width)

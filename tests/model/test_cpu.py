@@ -52,7 +52,7 @@ def test_distinct_nodes_give_the_plain_result(kind, width, is_sparse, shape, alo
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("count", "slots", "width", "hidden"), [(53, 50, 128, 256), (70, 9, 37, 21), (2, 300, 16, 16)])
+@pytest.mark.parametrize(("count", "slots", "width", "hidden"), [(53, 50, 128, 256), (70, 9, 37, 21), (2, 450, 16, 16)])
 @pytest.mark.parametrize("is_alike", [False, True], ids=["random", "the longest columns"])
 def test_the_convolution_in_integers_is_near_the_exact_one_on_any_threads(count, slots, width, hidden, is_alike):
     torch.manual_seed(0)

@@ -29,7 +29,7 @@ from subgcon.pipeline.model.cpu.pooling import as_arrays, pool_activated, poolin
 from subgcon.pipeline.model.cpu.products import compress
 
 _FEWEST_WEIGHTS = 1 << 14  # With fewer, the conversions cost more than the integers save.
-_GROUP_SLOTS = 256
+_GROUP_SLOTS = 400
 _SPANS = 8  # Not the number of threads, which must not change the order of a sum.
 _UNIT = 1 / FIXED_ONE**2  # of a product
 

@@ -118,7 +118,7 @@ def _or_all(table: np.ndarray, nodes: np.ndarray | None) -> np.ndarray:
 
 
 @njit(nogil=True, cache=True, inline="always")
-def _scaled(value: float, shift: float, scale: float, typical: float) -> float:
+def _scaled(value: float, shift: float, scale: float, typical: float) -> np.floating:
     half, largest = np.float32(0.5), np.float32(_LARGEST)  # The difference of two halves cannot overflow.
     scaled = (half * (typical if np.isnan(value) else value) - half * shift) * scale * np.float32(2)
     capped = largest if scaled > largest else scaled

@@ -24,7 +24,7 @@ from subgcon.pipeline.training.job import RowPlan, TrainingJob
 from subgcon.pipeline.training.prefetching import prefetched
 from subgcon.pipeline.training.row_table import RowTable
 
-_STEPS_AT_ONCE = 4  # A call to an actor costs a good share of one step.
+_STEPS_AT_ONCE = 5  # A call to an actor costs a good share of one step.
 _COPIED_ROWS = 1 << 18
 _GPU_SHARE = 0.5  # Of its free memory. The encoder's features and both steps need the rest.
 

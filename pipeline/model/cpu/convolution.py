@@ -56,20 +56,20 @@ class PoolConvolved(torch.autograd.Function):
     def forward(context: Any, weight: Tensor, bias: Tensor, slope: float, readout: Tensor, *inputs: Tensor) -> Tensor:
         """`inputs` are the operator, the rows and the table."""
         (count, readouts, slots), (width, hidden) = readout.shape, weight.shape
-        columns, biases, shares, *arrays = as_arrays(weight.T, bias, readout, *inputs)
+        columns, biases, shares, operator, rows, table = as_arrays(weight.T, bias, readout, *inputs)
         group, lengths = max(_GROUP_SLOTS // slots, 1), lengths_of(columns)
         shape = -(-count // group), padded(group * slots)
         mixed, signs = np.empty((*shape, padded(width)), FIXED), np.empty((count, slots, hidden), np.bool_)
         kept = _Kept(shares, np.float32(slope), group, mixed, np.empty(shape, np.float32), signs)
         context.kept, context.width = kept, width
         panels, pooled = panels_of_transposed(fixed(columns, 1 / lengths)), torch.empty(count, readouts, hidden)
-        _in_spans(partial(_forward, *arrays, panels, lengths, biases, kept, pooled.numpy()), len(mixed))
+        _in_spans(partial(_forward, operator, rows, table, panels, lengths, biases, kept, pooled.numpy()), len(mixed))
         return pooled
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         kept, context.kept = context.kept, None  # Autograd frees only the tensors that it saved itself.
-        parts = _in_spans(partial(_backward, kept, *as_arrays(gradient)), len(kept.mixed))
+        parts = _in_spans(partial(_backward, kept, as_arrays(gradient)[0]), len(kept.mixed))
         of_weight, of_bias = (torch.from_numpy(sum(each)) for each in zip(*parts, strict=True))
         return of_weight[: context.width], of_bias, *[None] * 5
 

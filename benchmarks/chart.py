@@ -25,9 +25,9 @@ def main():
     results = map(json.loads, (ROOT / "benchmarks" / "race.jsonl").read_text().splitlines())
     by_graph = {name: list(curves) for name, curves in groupby(results, lambda each: each["graph"])}
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "subgcon", "font.size": 9})
-    figure, panels = plt.subplots(1, len(by_graph), figsize=(4.4 * len(by_graph), 3.6), layout="constrained")
+    figure, panels = plt.subplots(2, len(by_graph) // 2, figsize=(2.5 * len(by_graph), 6.8), layout="constrained")
     lines = {}
-    for axes, (name, curves) in zip(panels, by_graph.items(), strict=True):
+    for axes, (name, curves) in zip(panels.flat, by_graph.items(), strict=True):
         for each in curves:
             color, width = f"C{list(NAMES).index(each['peer'])}", 2.4 if each["peer"] == "subgcon" else 1
             points = zip(*each["curve"], strict=True)

@@ -127,7 +127,7 @@ def warm_up(peers, data, device):
 
 
 def main():
-    parser = arguments(__doc__, ["facebook_nofeatures", "checkins", "amazon_cds"])
+    parser = arguments(__doc__, ["facebook_nofeatures", "checkins", "amazon_cds", "nested-15M"])
     parser.add_argument("--peers", nargs="+", default=["subgcon", *GRIDS])
     parser.add_argument("--tune", action="store_true", help=f"write the peers' settings into {TUNED.name}")
     parser.add_argument("--limit", type=float, default=900, help="seconds, after which a peer is stopped")

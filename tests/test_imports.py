@@ -87,3 +87,13 @@ def test_one_process_needs_neither_ray_nor_dgl_and_partitioning_no_torch(tmp_pat
     settings = Example.random().write(tmp_path) | {"parts": 2, "out": str(tmp_path / "out")}
     assert not loaded_by(f"import subgcon; subgcon.partition(**{settings})") & {"torch", "ray", "dgl"}
     assert not loaded_by(f"import subgcon; subgcon.run(**{settings}, max_steps=1)") & {"ray", "dgl"}
+
+
+@pytest.mark.parametrize(("policy", "expected"), [("", "5000"), ("active", "None")])
+def test_training_shortens_torchs_spinning_unless_the_user_chose(tmp_path, monkeypatch, policy, expected):
+    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
+    monkeypatch.setenv("OMP_WAIT_POLICY", policy) if policy else monkeypatch.delenv("OMP_WAIT_POLICY")
+    settings = Example.random().write(tmp_path) | {"out": str(tmp_path / "out"), "preset": "basic", "max_steps": 0}
+    at_import = "lambda event, about: event == 'import' and about[0] == 'torch' and print(os.getenv('GOMP_SPINCOUNT'))"
+    script = f"import os, sys, subgcon; sys.addaudithook({at_import}); subgcon.run(**{settings})"
+    assert set(subprocess.check_output([sys.executable, "-c", script], text=True).split()) == {expected}

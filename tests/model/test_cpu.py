@@ -74,3 +74,19 @@ def test_the_convolution_in_integers_is_near_the_exact_one_on_any_threads(count,
     for found, again, wanted, share in zip(outcome(1), outcome(3), expected, [2e-4, 0.01, 0.01], strict=True):
         assert torch.equal(found, again)
         assert (found - wanted).norm() < share * wanted.norm()
+
+
+@pytest.mark.parametrize("shape", [SHAPES[0], SHAPES[3]], ids=["last layer", "hidden layer"])
+@pytest.mark.parametrize("alone", [False, True])
+def test_a_wide_gcn_on_nodes_that_do_not_repeat_is_near_the_plain_one(shape, alone):
+    torch.manual_seed(0)
+    encoder = build_encoder(EncoderSettings(**shape, hidden=128), 128)
+    table, rows = torch.randn(BATCH * SLOTS, 128), torch.randperm(BATCH * SLOTS).view(BATCH, SLOTS).int()
+    upper, hops = (torch.rand(BATCH, SLOTS, SLOTS) < 0.3).triu(1), torch.arange(SLOTS).expand(BATCH, -1)
+    found, expected = (
+        anchors_and_summaries(encoder, ViewTensors(features, upper | upper.mT, hops >= 0, hops), alone, False)
+        for features in (DenseNodes(rows, table), Padded(table[rows]))
+    )
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+    of_found, of_expected = (torch.autograd.grad(each.sum(), encoder.layers[0].weight)[0] for each in (found, expected))
+    assert (of_found - of_expected).norm() < 0.03 * of_expected.norm()

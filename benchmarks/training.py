@@ -5,7 +5,6 @@ It counts every value of every slot, so it overstates where features are sparse 
 With --device cuda the peer is PyG, from $PYG_PYTHON, and subgcon is also timed with --compile.
 """
 
-import subprocess
 from functools import partial
 
 import numpy as np
@@ -21,14 +20,14 @@ from subgcon.pipeline.options import Recipe
 from subgcon.pipeline.sampling.sampler import Sampler
 from subgcon.store.shards import Shards
 from subgcon.store.versions import resolve
-from tests.command import words
+from tests.command import command
 
 BATCH_SIZE = 512
 
 
 def train_by_command(graph, out, **settings):
     """This process has imported torch already, so subgcon could not set how its threads wait."""
-    subprocess.run(words("train", graph=graph.url, out=out, **settings), check=True, capture_output=True)
+    command("train", graph=graph.url, out=out, **settings)
     return resolve(out)
 
 

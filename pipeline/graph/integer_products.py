@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 from subgcon.pipeline.graph.short_numbers import FIXED, FIXED_ONE, as_element, as_float
 
 PANEL = 16  # Every size must be a multiple of it.
+UNIT = 1 / FIXED_ONE**2  # of a product
 _TILE_ROWS = 4
 _LANES = 8
 _CACHED_ROWS = 256

@@ -143,7 +143,7 @@ def _finish(order: Order, machines: Machines, plan: Plan, trained: dict[str, Any
     files, details = trained["files"], {}
     if recipe.rows:
         renews = is_due_for_renewal(plan)
-        finishing.add_trained_places(machines, model, plan.model.places_column, draft, trained["rows"], renews)
+        finishing.add_trained_places(machines, model, plan, draft, trained["rows"])
         for column in [plan.model.places_column] + [plan.centres] * bool(plan.continued):
             machines.drop(column)
         files += finishing.stage_places(machines, model, draft)

@@ -17,13 +17,15 @@ from subgcon.pipeline.graph.machines import Machines
 from subgcon.pipeline.graph.randomness import sample_ranks
 from subgcon.pipeline.graph.short_numbers import BF16, converted, widened
 from subgcon.pipeline.graph.view import Graph
+from subgcon.pipeline.learning.continuing import is_due_for_renewal
+from subgcon.pipeline.learning.order import Plan
 from subgcon.pipeline.learning.weighing import weigh
 from subgcon.pipeline.model.join import Join
 from subgcon.pipeline.model.stored import Model
 from subgcon.pipeline.model.threads import torch_threads
 from subgcon.pipeline.rows.carrying import PLACES_FOLDER
 from subgcon.pipeline.rows.pieces import Piece, read_pieces
-from subgcon.pipeline.rows.places import PlaceLayout, add_smooth
+from subgcon.pipeline.rows.places import PlaceLayout, add_smooth, share_of_start
 from subgcon.store.drafts import Draft
 from subgcon.store.shards import Chunk
 from subgcon.store.versions import FileEntry
@@ -32,19 +34,19 @@ _SAMPLE_NODES = 16_000
 _RIDGE = 10  # Inputs have length one at most, so this is about as strong as ten nodes.
 
 
-def add_trained_places(
-    machines: Machines, model: Model, start: str, draft: Draft, pieces: Sequence[Piece], renews: bool
-) -> None:
-    """The column `start` with the rows in `pieces`, as the model's places. `renews` finds the smooth part anew."""
-    layout, smooth = PlaceLayout.of(model.recipe), f"{start}-smooth"
-    renews_smooth = renews and layout.smooth_width > 0
+def add_trained_places(machines: Machines, model: Model, plan: Plan, draft: Draft, pieces: Sequence[Piece]) -> None:
+    """The plan's places with the rows in `pieces`, as the model's. A renewal finds the smooth part anew."""
+    layout, start = PlaceLayout.of(model.recipe), plan.model.places_column
+    smooth, kept = f"{start}-smooth", 0 if plan.continued else share_of_start(model.recipe)
+    renews_smooth = is_due_for_renewal(plan) and layout.smooth_width > 0
     if renews_smooth:
         add_smooth(machines, smooth)
 
     def block(graph: Graph, first: int, stop: int) -> np.ndarray:
         places = graph.rows(start, first, stop)
         rows, squares = read_pieces(draft, pieces, first, stop, layout.row_width)
-        places[:, layout.row], places[:, layout.squares] = widened(rows), squares
+        places[:, layout.row] = unit_rows(widened(rows) + kept * places[:, layout.row]) if kept else widened(rows)
+        places[:, layout.squares] = squares
         places[:, layout.degree] = np.diff(graph.indptr[first : stop + 1])
         if renews_smooth:  # Only half of the way, which keeps the night's move small.
             places[:, layout.smooth] = unit_rows(places[:, layout.smooth] + graph.rows(smooth, first, stop))

@@ -17,7 +17,7 @@ from subgcon.pipeline.graph.randomness import centre_keys, key_of, random_ranks
 from subgcon.pipeline.graph.short_numbers import BF16, widened
 from subgcon.pipeline.graph.view import Graph
 from subgcon.pipeline.options import Recipe
-from subgcon.pipeline.rows.places import PlaceLayout, add_untrained_places
+from subgcon.pipeline.rows.places import FIRST_SQUARES, PlaceLayout, add_untrained_places
 from subgcon.pipeline.rows.stances import add_present_stances
 from subgcon.store.shards import Chunk
 from subgcon.store.versions import Version
@@ -27,7 +27,6 @@ _FILLING_PASSES = 2
 _EDGES_COMPARED = 8192
 _LEAST_AGREEMENT = 0.25  # Of that on the graph that was trained on. Ids that only look alike give about none.
 _LEAST_KNOWN = 0.1
-_FIRST_SQUARES = 1.0  # A row that starts among its neighbours' should not leap away on its first step.
 
 
 @dataclass(frozen=True)
@@ -169,5 +168,5 @@ def _unrelated(layout: PlaceLayout, ranks: np.ndarray) -> np.ndarray:
 def _tidied(layout: PlaceLayout, guesses: np.ndarray) -> np.ndarray:
     for part in (layout.row, layout.smooth):
         guesses[:, part] = unit_rows(guesses[:, part])
-    guesses[:, layout.squares], guesses[:, layout.degree] = _FIRST_SQUARES, 0
+    guesses[:, layout.squares], guesses[:, layout.degree] = FIRST_SQUARES, 0
     return guesses

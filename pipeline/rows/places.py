@@ -17,6 +17,8 @@ from subgcon.pipeline.rows.spectrum import add_spectrum
 from subgcon.pipeline.rows.stances import add_stances
 from subgcon.store.shards import Chunk
 
+FIRST_SQUARES = 1.0  # A row that starts in a good place should not leap away on its first step.
+
 
 @dataclass(frozen=True)
 class PlaceLayout:
@@ -79,16 +81,24 @@ class PlaceLayout:
         return np.frombuffer(values, BF16, len(table) * self.width).reshape(-1, self.width)
 
 
+def share_of_start(recipe: Recipe) -> float:
+    """How much of its start is added to a trained row. It steadies rows that have no other signal beside them."""
+    stands_alone = recipe.purpose == "features" and recipe.encoder == "none" and not recipe.smooth_directions
+    return 0.5 if stands_alone else 0.0
+
+
 def add_untrained_places(machines: Machines, column: str, recipe: Recipe) -> None:
     if machines.has(column):
         return
     layout = PlaceLayout.of(recipe)
     if layout.smooth_width:  # First, since its passes can take the most disk.
         add_smooth(machines, f"{column}-smooth")
-    add_spectrum(machines, f"{column}-spectrum", layout.row_width, recipe.seed)
+    add_spectrum(machines, f"{column}-spectrum", layout.row_width, recipe.seed, share_of_start(recipe) > 0)
     if layout.stance_width:
         add_stances(machines, f"{column}-stance", layout.stance_width, recipe.seed)
-    machines.compute(column, layout.width, partial(_untrained, layout, column), BF16)
+    # Smoothed features hold much of the spectrum, so beside an encoder the rows add more if they leave it at once.
+    squares = FIRST_SQUARES if recipe.encoder == "none" else 0.0
+    machines.compute(column, layout.width, partial(_untrained, layout, column, squares), BF16)
     for name in ["spectrum", *layout.unlearnt]:
         machines.drop(f"{column}-{name}")
 
@@ -97,10 +107,11 @@ def add_smooth(machines: Machines, column: str) -> None:
     add_structural_features(machines, column, weighted=True, dtype=BF16)
 
 
-def _untrained(layout: PlaceLayout, column: str, graph: Graph, chunk: Chunk) -> Iterator[np.ndarray]:
+def _untrained(layout: PlaceLayout, column: str, squares: float, graph: Graph, chunk: Chunk) -> Iterator[np.ndarray]:
     def block(start: int, stop: int) -> np.ndarray:
         places = np.zeros((stop - start, layout.width), np.float32)
         places[:, layout.row] = unit_rows(graph.rows(f"{column}-spectrum", start, stop))
+        places[:, layout.squares] = squares
         for name, part in layout.unlearnt.items():
             places[:, part] = graph.rows(f"{column}-{name}", start, stop)
         places[:, layout.stance] = unit_rows(places[:, layout.stance])

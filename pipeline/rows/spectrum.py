@@ -16,32 +16,36 @@ from subgcon.pipeline.graph.view import Graph
 from subgcon.store.shards import Chunk
 
 _PRODUCTS = 4  # More between two whitenings would lose the weak directions in rounding.
-_LOWEST_DAMPED = -0.9  # The negative eigenvalues of a bipartite graph must not compete.
-_HIGHEST_DAMPED = 0.3
+_THOROUGH_ROUNDS = 4
+_MOST_NOISE = 0.3
 _PADDING = 0.25  # The share of the mean degree that is added to each, or small components would claim directions.
 
 
-def add_spectrum(machines: Machines, column: str, width: int, seed: int) -> None:
-    """Rows whose directions are those of the eigenvectors' rows.
+def add_spectrum(machines: Machines, column: str, width: int, seed: int, is_thorough: bool = False) -> None:
+    """Rows whose directions are those of the eigenvectors' rows: roughly, which does for a start, unless `is_thorough`.
 
     Columns hold each row over the root of its padded degree, which makes a product with the matrix a plain sum.
     """
     if machines.has(column):
         return
-    padding = Padding(_PADDING * machines.shards.mean_degree, weighted=True)
-
-    # A Chebyshev polynomial, by its roots. It damps the eigenvalues that a random graph of this mean degree has too.
-    noise = min(2 / (1 + _PADDING) / math.sqrt(machines.shards.mean_degree), _HIGHEST_DAMPED)
-    roots = cycle(
-        np.interp(np.polynomial.chebyshev.chebpts1(_PRODUCTS), [-1, 1], [_LOWEST_DAMPED, noise])[::-1].tolist()
-    )
+    shards = machines.shards
+    padding, roots = Padding(_PADDING * shards.mean_degree, weighted=True), cycle(_roots(shards.mean_degree))
+    rounds = max(_rounds(shards.num_nodes), _THOROUGH_ROUNDS * is_thorough)
 
     def multiply(last: str, name: str) -> None:
         machines.compute(name, width, partial(_multiplied, last, padding, next(roots)), BF16)
 
-    iterate(
-        machines, column, width, padding, seed, [_PRODUCTS] * _rounds(machines.shards.num_nodes) + [0], multiply, BF16
-    )
+    iterate(machines, column, width, padding, seed, [_PRODUCTS] * rounds + [0], multiply, BF16)
+
+
+def _roots(mean_degree: float) -> list[float]:
+    """Of the polynomial that two rounds apply.
+
+    It damps the eigenvalues that a random graph of this mean degree has too, and the negative ones of a bipartite
+    graph. Each round has a root at zero: hubs put so many eigenvalues near it that they would crowd out the rest.
+    """
+    noise = min(2 / (1 + _PADDING) / math.sqrt(mean_degree), _MOST_NOISE)
+    return [0.6 * noise, 0.0, -0.55, -0.85, 0.35 * noise, 0.0, -0.3, -0.7]
 
 
 def _rounds(num_nodes: int) -> int:

@@ -6,9 +6,11 @@ import pytest
 from scipy.spatial import cKDTree
 
 import subgcon
-from tests.graphs import Planted, vectors_of
+from subgcon.pipeline.graph.aggregate import unit_rows
+from subgcon.pipeline.learning import finishing
+from tests.graphs import Planted, rows_of, vectors_of
 
-PLANTED = Planted.random()
+PLANTED, DENSE = Planted.random(), Planted.random(degree=24)
 NARROW = {"hidden": 64}
 
 
@@ -29,6 +31,21 @@ def test_training_beats_the_untrained_model_and_more_is_no_worse(tmp_path):
     untrained, default, longer = map(graph.accuracy, vectors.values())
     assert subgcon.inspect(tmp_path / "default" / "model")["counts"]["steps"] == 230
     assert untrained + 2 < default < longer + 1
+
+
+@pytest.mark.parametrize(("settings", "share"), [({}, 0.5), ({"purpose": "retrieval"}, 0)])
+def test_rows_that_stand_alone_keep_a_share_of_their_start(tmp_path, monkeypatch, settings, share):
+    job = {
+        "graph": subgcon.partition(
+            edges=pa.table(dict(zip(["src", "dst"], DENSE.edges.T, strict=True))), out=tmp_path / "graph"
+        )
+    }
+    job |= NARROW | settings
+    start, kept = (rows_of(subgcon.train(**job, max_steps=steps, out=tmp_path / str(steps))) for steps in (0, 30))
+    monkeypatch.setattr(finishing, "share_of_start", lambda recipe: 0)
+    trained = rows_of(subgcon.train(**job, max_steps=30, out=tmp_path / "plain"))
+    assert (start * trained).sum(1).mean() < 0.95
+    np.testing.assert_allclose(kept, unit_rows(trained + share * start), atol=0.01)
 
 
 def test_training_the_encoder_finds_the_features_that_neighbours_share(tmp_path):

@@ -144,8 +144,25 @@ def test_the_start_spans_the_leading_eigenvectors(tmp_path):
     roots = np.sqrt(adjacency.sum(0) + 0.25 * adjacency.sum(0).mean())[:, None]
     leading = np.linalg.eigh(adjacency / roots / roots.T)[1][:, -4:]
     found = widened(machine.graph.gather("spectrum", machine.graph.by_rank)) * roots
-    np.testing.assert_allclose(found.T @ found, np.eye(8), atol=2e-3)
+    np.testing.assert_allclose(found.T @ found, np.eye(8), atol=2**-8)  # One step of BF16.
     assert np.linalg.norm(found.T @ leading, axis=0).min() > 0.95
+
+
+def test_the_start_is_not_crowded_out_by_the_zero_eigenvalues_around_hubs(tmp_path):
+    random, size = np.random.default_rng(0), 1500
+    shares = 1 / np.arange(1, size + 1) ** 0.9
+    edges = np.c_[random.integers(size, size=60_000), random.choice(size, 60_000, p=shares / shares.sum())]
+    example = Example(edges, np.zeros((size, 1), np.float32))
+    machine = ThisMachine(Shards(example.partition(tmp_path)))
+    add_spectrum(machine, "spectrum", 32, seed=0, is_thorough=True)
+    adjacency = np.minimum(example.adjacency, 1) * (1 - np.eye(size))
+    roots = np.sqrt(adjacency.sum(0) + 0.25 * adjacency.sum(0).mean())[:, None]
+    matrix, found = (
+        adjacency / roots / roots.T,
+        widened(machine.graph.gather("spectrum", machine.graph.by_rank)) * roots,
+    )
+    strengths, best = np.linalg.svdvals(matrix @ found), np.linalg.eigvalsh(matrix)[-32:]
+    assert np.median(strengths) > 0.8 * np.median(best)
 
 
 def test_rounding_does_not_tell_the_nodes_of_a_well_mixed_graph_apart(tmp_path):

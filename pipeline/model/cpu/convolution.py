@@ -15,6 +15,7 @@ from numba import njit
 from torch import Tensor
 
 from subgcon.pipeline.graph.integer_products import (
+    UNIT,
     fixed,
     lengths_of,
     multiply,
@@ -31,7 +32,6 @@ from subgcon.pipeline.model.cpu.products import compress
 _FEWEST_WEIGHTS = 1 << 14  # With fewer, the conversions cost more than the integers save.
 _GROUP_SLOTS = 400
 _SPANS = 8  # Not the number of threads, which must not change the order of a sum.
-_UNIT = 1 / FIXED_ONE**2  # of a product
 
 
 def pays(weight: Tensor) -> bool:
@@ -108,7 +108,7 @@ def _forward(
             kept.is_positive[first:last].reshape(-1, hidden),
         )
         for slot in range(len(mixed)):
-            kept.lengths[at, slot], unit = lengths[slot], np.float32(_UNIT) * lengths[slot]
+            kept.lengths[at, slot], unit = lengths[slot], np.float32(UNIT) * lengths[slot]
             for column in range(hidden):
                 values[slot, column] = np.float32(sums[slot, column]) * unit * column_lengths[column]
             for column in range(hidden):
@@ -142,7 +142,7 @@ def _backward(kept: _Kept, gradient: np.ndarray, start: int, stop: int) -> tuple
         reach = max(_longest_column(left, np.ones(len(left), np.float32)) / FIXED_ONE, 1.0)
         longest = np.float32(reach * _longest_column(of_values, lengths) + 1e-30)
         multiply_transposed(left, panels_of(fixed(of_values, lengths / longest)), sums)
-        unit = np.float32(_UNIT) * longest
+        unit = np.float32(UNIT) * longest
         for row in range(width):
             for column in range(hidden):
                 of_weight[row, column] += unit * np.float32(sums[row, column])

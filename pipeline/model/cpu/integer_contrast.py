@@ -7,6 +7,7 @@ import numpy as np
 from numba import njit
 
 from subgcon.pipeline.graph.integer_products import (
+    UNIT,
     fixed,
     multiply,
     multiply_transposed,
@@ -16,7 +17,6 @@ from subgcon.pipeline.graph.integer_products import (
 from subgcon.pipeline.graph.short_numbers import FIXED, FIXED_ONE, as_element, as_float
 
 MOST_NEGATIVES = 512  # With more, their weights would be too coarse.
-_UNIT = 1 / FIXED_ONE**2  # of a product
 _LOWEST_LOGIT = -12  # Below the largest. Its weight rounds to zero.
 
 
@@ -27,19 +27,19 @@ def into_integer_gradients(terms: np.ndarray, negatives: np.ndarray, temperature
     centres, others = fixed(terms[size : 2 * size], ones), fixed(negatives, ones)
     logits = np.empty((len(centres), len(others)), np.int32)
     multiply(centres.view(np.int32), panels_of_transposed(others), logits)
-    weights, heaviest = _softmax(logits, size, count, np.float32(_UNIT / temperature))
+    weights, heaviest = _softmax(logits, size, count, np.float32(UNIT / temperature))
 
     sums = np.empty((max(len(centres), len(others)), centres.shape[1]), np.int32)
     multiply(weights.view(np.int32), panels_of(others), sums)
     for at in range(size):
         for column in range(width):
-            pushed = np.float32(_UNIT) * np.float32(sums[at, column])
+            pushed = np.float32(UNIT) * np.float32(sums[at, column])
             terms[at, column] = as_element(terms, pushed - as_float(terms[at, column]))
 
     # A negative's weights can sum to more than one, so the centres shrink by as much.
     scale = np.float32(1 / max(float(heaviest), 1.0))
     multiply_transposed(weights, panels_of(fixed(terms[size : 2 * size], np.full(size, scale, np.float32))), sums)
-    unit, last = np.float32(_UNIT / scale), terms[2 * size :]
+    unit, last = np.float32(UNIT / scale), terms[2 * size :]
     for at in range(count):
         for column in range(width):
             last[at, column] = as_element(terms, unit * np.float32(sums[at, column]))

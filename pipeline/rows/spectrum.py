@@ -42,10 +42,11 @@ def _roots(mean_degree: float) -> list[float]:
     """Of the polynomial that two rounds apply.
 
     It damps the eigenvalues that a random graph of this mean degree has too, and the negative ones of a bipartite
-    graph. Each round has a root at zero: hubs put so many eigenvalues near it that they would crowd out the rest.
+    graph. Each round has a root near zero, where hubs put so many eigenvalues that they would crowd out the rest.
+    Zero itself would wipe out the rows of isolated nodes.
     """
     noise = min(2 / (1 + _PADDING) / math.sqrt(mean_degree), _MOST_NOISE)
-    return [0.6 * noise, 0.0, -0.55, -0.85, 0.35 * noise, 0.0, -0.3, -0.7]
+    return [0.6 * noise, -0.01, -0.55, -0.85, 0.35 * noise, -0.01, -0.3, -0.7]
 
 
 def _rounds(num_nodes: int) -> int:

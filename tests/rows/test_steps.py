@@ -165,6 +165,13 @@ def test_the_start_is_not_crowded_out_by_the_zero_eigenvalues_around_hubs(tmp_pa
     assert np.median(strengths) > 0.8 * np.median(best)
 
 
+@pytest.mark.parametrize("encoder", ["none", "gcn"])
+def test_isolated_nodes_rows_have_length_one_too(graph, tmp_path, encoder):
+    assert not EXAMPLE.adjacency.any(axis=0).all()
+    rows = rows_of(subgcon.train(graph=graph, hidden=16, encoder=encoder, max_steps=0, out=tmp_path))
+    np.testing.assert_allclose(np.linalg.norm(rows, axis=1), 1, atol=0.01)
+
+
 def test_rounding_does_not_tell_the_nodes_of_a_well_mixed_graph_apart(tmp_path):
     machine = ThisMachine(Shards(Example.random(num_nodes=1000, num_edges=30_000).partition(tmp_path)))
     for dtype in (np.float32, BF16):

@@ -136,14 +136,19 @@ def test_pieces_are_read_back_however_they_were_cut(tmp_path, monkeypatch, seed)
     np.testing.assert_equal(found, (STORED[start:stop], squares[start:stop]))
 
 
-def test_the_start_spans_the_leading_eigenvectors(tmp_path):
-    example = Example(Planted.random(300, 4, degree=30, inside=0.9).edges, np.zeros((300, 1), np.float32))
-    machine = ThisMachine(Shards(example.partition(tmp_path, parts=3)))
-    add_spectrum(machine, "spectrum", 8, seed=0)
-    adjacency = np.minimum(example.adjacency, 1) * (1 - np.eye(300))
+def matrix_and_start(edges, size, folder, width, is_thorough=False, **settings):
+    """The padded, normalised adjacency, and the directions that `add_spectrum` finds in it."""
+    example = Example(edges, np.zeros((size, 1), np.float32))
+    machine = ThisMachine(Shards(example.partition(folder, **settings)))
+    add_spectrum(machine, "spectrum", width, seed=0, is_thorough=is_thorough)
+    adjacency = np.minimum(example.adjacency, 1) * (1 - np.eye(size))
     roots = np.sqrt(adjacency.sum(0) + 0.25 * adjacency.sum(0).mean())[:, None]
-    leading = np.linalg.eigh(adjacency / roots / roots.T)[1][:, -4:]
-    found = widened(machine.graph.gather("spectrum", machine.graph.by_rank)) * roots
+    return adjacency / roots / roots.T, widened(machine.graph.gather("spectrum", machine.graph.by_rank)) * roots
+
+
+def test_the_start_spans_the_leading_eigenvectors(tmp_path):
+    matrix, found = matrix_and_start(Planted.random(300, 4, degree=30, inside=0.9).edges, 300, tmp_path, 8, parts=3)
+    leading = np.linalg.eigh(matrix)[1][:, -4:]
     np.testing.assert_allclose(found.T @ found, np.eye(8), atol=2**-8)  # One step of BF16.
     assert np.linalg.norm(found.T @ leading, axis=0).min() > 0.95
 
@@ -152,15 +157,7 @@ def test_the_start_is_not_crowded_out_by_the_zero_eigenvalues_around_hubs(tmp_pa
     random, size = np.random.default_rng(0), 1500
     shares = 1 / np.arange(1, size + 1) ** 0.9
     edges = np.c_[random.integers(size, size=60_000), random.choice(size, 60_000, p=shares / shares.sum())]
-    example = Example(edges, np.zeros((size, 1), np.float32))
-    machine = ThisMachine(Shards(example.partition(tmp_path)))
-    add_spectrum(machine, "spectrum", 32, seed=0, is_thorough=True)
-    adjacency = np.minimum(example.adjacency, 1) * (1 - np.eye(size))
-    roots = np.sqrt(adjacency.sum(0) + 0.25 * adjacency.sum(0).mean())[:, None]
-    matrix, found = (
-        adjacency / roots / roots.T,
-        widened(machine.graph.gather("spectrum", machine.graph.by_rank)) * roots,
-    )
+    matrix, found = matrix_and_start(edges, size, tmp_path, 32, is_thorough=True)
     strengths, best = np.linalg.svdvals(matrix @ found), np.linalg.eigvalsh(matrix)[-32:]
     assert np.median(strengths) > 0.8 * np.median(best)
 

@@ -110,7 +110,9 @@ def add_smooth(machines: Machines, column: str) -> None:
 def _untrained(layout: PlaceLayout, column: str, squares: float, graph: Graph, chunk: Chunk) -> Iterator[np.ndarray]:
     def block(start: int, stop: int) -> np.ndarray:
         places = np.zeros((stop - start, layout.width), np.float32)
-        places[:, layout.row] = unit_rows(graph.rows(f"{column}-spectrum", start, stop))
+        rows = graph.rows(f"{column}-spectrum", start, stop)
+        rows[np.diff(graph.indptr[start : stop + 1]) == 0] = 1  # The passes leave isolated nodes no direction.
+        places[:, layout.row] = unit_rows(rows)
         places[:, layout.squares] = squares
         for name, part in layout.unlearnt.items():
             places[:, part] = graph.rows(f"{column}-{name}", start, stop)

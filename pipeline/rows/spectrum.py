@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, pairwise
 
@@ -13,7 +14,7 @@ from subgcon.pipeline.graph.integer_products import repeatable_product
 from subgcon.pipeline.graph.machines import Machines
 from subgcon.pipeline.graph.short_numbers import BF16
 from subgcon.pipeline.graph.view import Graph
-from subgcon.store.shards import Chunk
+from subgcon.store.shards import Chunk, Shards
 
 _PRODUCTS = 4  # More between two whitenings would lose the weak directions in rounding.
 _THOROUGH_ROUNDS = 4
@@ -29,24 +30,29 @@ def add_spectrum(machines: Machines, column: str, width: int, seed: int, is_thor
     if machines.has(column):
         return
     shards = machines.shards
-    padding, roots = Padding(_PADDING * shards.mean_degree, weighted=True), cycle(_roots(shards.mean_degree))
+    padding, turns = Padding(_PADDING * shards.mean_degree, weighted=True), cycle(_turns(shards))
     rounds = max(_rounds(shards.num_nodes), _THOROUGH_ROUNDS * is_thorough)
 
     def multiply(last: str, name: str) -> None:
-        machines.compute(name, width, partial(_multiplied, last, padding, next(roots)), BF16)
+        machines.compute(name, width, partial(_multiplied, last, padding, *next(turns)), BF16)
 
     iterate(machines, column, width, padding, seed, [_PRODUCTS] * rounds + [0], multiply, BF16)
 
 
-def _roots(mean_degree: float) -> list[float]:
-    """Of the polynomial that two rounds apply.
+def _turns(shards: Shards) -> list[tuple[float, range]]:
+    """For each product in turn, a shift and the ranks whose rows it replaces with (matrix - shift) @ rows.
 
-    It damps the eigenvalues that a random graph of this mean degree has too, and the negative ones of a bipartite
-    graph. Each round has a root near zero, where hubs put so many eigenvalues that they would crowd out the rest.
-    Zero itself would wipe out the rows of isolated nodes.
+    Shifts damp the eigenvalues that a random graph of this mean degree has too, and the negative ones. Each round has
+    one near zero, where hubs put so many eigenvalues that they would crowd out the rest.
+
+    Two sides take turns instead, which reads half the arcs. Their negative eigenvalues only mirror the others, so they
+    need no shift.
     """
-    noise = min(2 / (1 + _PADDING) / math.sqrt(mean_degree), _MOST_NOISE)
-    return [0.6 * noise, -0.01, -0.55, -0.85, 0.35 * noise, -0.01, -0.3, -0.7]
+    if shards.schema.is_two_sided:
+        return [(0.0, range(side.start, side.stop)) for side in shards.schema.node_types]
+    noise = min(2 / (1 + _PADDING) / math.sqrt(shards.mean_degree), _MOST_NOISE)
+    shifts = [0.6 * noise, -0.01, -0.55, -0.85, 0.35 * noise, -0.01, -0.3, -0.7]
+    return [(shift, range(shards.num_nodes)) for shift in shifts]
 
 
 def _rounds(num_nodes: int) -> int:
@@ -80,14 +86,19 @@ def iterate(
         machines.drop(last)
 
 
-def _multiplied(column: str, padding: Padding, root: float, graph: Graph, chunk: Chunk) -> Iterator[np.ndarray]:
+def _multiplied(
+    column: str, padding: Padding, shift: float, ranks: range, graph: Graph, chunk: Chunk
+) -> Iterator[np.ndarray]:
     rows = graph.columns[column]
 
     def block(start: int, stop: int) -> np.ndarray:
         sums = sum_neighbors(graph.neighborhood(column, start, stop, weighted=True), rows.shape[1])
-        return recur(sums, 1 / padding.degrees(graph, start, stop), rows[start:stop], -root, rows[:0])
+        return recur(sums, 1 / padding.degrees(graph, start, stop), rows[start:stop], -shift, rows[:0])
 
-    return map_blocks(block, graph, chunk, rows.shape[1])
+    first, last = chunk.start + graph.rank[chunk.start : chunk.stop].searchsorted([ranks.start, ranks.stop])
+    yield rows[chunk.start : first]
+    yield from map_blocks(block, graph, replace(chunk, start=int(first), stop=int(last)), rows.shape[1])
+    yield rows[last : chunk.stop]
 
 
 def _gram(column: str, padding: Padding, graph: Graph, chunk: Chunk) -> np.ndarray:

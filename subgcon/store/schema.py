@@ -82,6 +82,11 @@ class Schema:
         return len(set(pairs)) < len(pairs) or (self.directed and any(len(pair) == 1 for pair in pairs))
 
     @property
+    def is_two_sided(self) -> bool:
+        """Whether there are two node types, and every edge joins one of each."""
+        return len(self.node_types) == 2 and all(each.source != each.target for each in self.relations)
+
+    @property
     def has_sparse(self) -> bool:
         """Whether the node files have the columns `sparse_indices` and `sparse_values`."""
         return any(node_type.sparse_width for node_type in self.node_types)

@@ -5,8 +5,10 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
+from scipy import sparse
 from torch import distributed
 
 import subgcon
@@ -153,6 +155,20 @@ def test_the_start_spans_the_leading_eigenvectors(tmp_path):
     assert np.linalg.norm(found.T @ leading, axis=0).min() > 0.95
 
 
+@pytest.mark.parametrize("parts", [1, 3])
+def test_the_start_of_two_sides_spans_the_leading_singular_vectors(tmp_path, parts):
+    users, items = np.unique(Planted.random(300, 4, degree=60, inside=0.9).edges, axis=0).T
+    graph = subgcon.partition(edges=pa.table({"src": users, "dst": items}), bipartite=True, parts=parts, out=tmp_path)
+    machine = ThisMachine(Shards(graph))
+    add_spectrum(machine, "spectrum", 8, seed=0)
+    arcs = np.ones(2 * len(users)), machine.graph.neighbors, machine.graph.indptr
+    adjacency = sparse.csr_array(arcs).toarray()
+    roots = np.sqrt(adjacency.sum(0) + 0.25 * adjacency.sum(0).mean())[:, None]
+    leading = np.linalg.eigh(adjacency / roots / roots.T)[1][:, -4:]
+    found = machine.graph.rows("spectrum", 0, 600) * roots
+    assert np.linalg.norm(found.T @ leading, axis=0).min() > 0.95
+
+
 def test_the_start_is_not_crowded_out_by_the_zero_eigenvalues_around_hubs(tmp_path):
     random, size = np.random.default_rng(0), 1500
     shares = 1 / np.arange(1, size + 1) ** 0.9
@@ -167,6 +183,14 @@ def test_isolated_nodes_rows_have_length_one_too(graph, tmp_path, encoder):
     assert not EXAMPLE.adjacency.any(axis=0).all()
     rows = rows_of(subgcon.train(graph=graph, hidden=16, encoder=encoder, max_steps=0, out=tmp_path))
     np.testing.assert_allclose(np.linalg.norm(rows, axis=1), 1, atol=0.01)
+
+
+def test_rows_of_two_sides_have_length_one_even_where_they_are_wider_than_a_side(tmp_path):
+    edges = pa.table({"user": np.arange(40) // 2, "item": np.arange(40) % 5})
+    node_types = {"user": pa.table({"id": np.arange(23)}), "item": pa.table({"id": np.arange(7)})}
+    job = {"edge_type": {"user:bought:item": edges}, "node_type": node_types, "purpose": "retrieval"}
+    rows = rows_of(subgcon.run(**job, hidden=16, max_steps=0, out=tmp_path).model)
+    np.testing.assert_allclose(np.linalg.norm(rows, axis=1), np.ones(30), atol=0.01)
 
 
 def test_rounding_does_not_tell_the_nodes_of_a_well_mixed_graph_apart(tmp_path):

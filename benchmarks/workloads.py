@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import subgcon
+from benchmarks.geometry import generate_torus
 from subgcon.partitioning.synthetic import generate_graph
 
 ROOT = Path(__file__).parents[1]
@@ -25,12 +26,14 @@ GENERATED = {
     "15M": {"num_nodes": 1_000_000, "num_edges": 15_000_000, "num_features": 128},
     "100M": {"num_nodes": 5_000_000, "num_edges": 100_000_000, "num_features": 32, "hub_skew": 5, "mixing": 0.3},
 }
-# 256 classes in 16 families, at any size. Most edges leave their class, so it takes training to find.
+# 256 classes in 16 families, at any size. Most edges leave their class.
 NESTED = {"num_classes": 256, "community_size": 10**9, "num_families": 16, "mixing": 0.7, "kinship": 0.4}
 GENERATED |= {
     f"nested-{name}": NESTED | {"num_nodes": count // 20, "num_edges": count, "num_features": 0}
     for name, count in {"1M": 10**6, "10M": 10**7, "15M": 15 * 10**6, "100M": 10**8, "1B": 10**9}.items()
 }
+# Sparse and slow to mix, so the spectrum leaves much for training to find.
+GENERATED["torus"] = {"side": 46, "dimensions": 3, "num_edges": 500_000, "reach": 0.8, "mixing": 0.2, "num_classes": 64}
 
 
 def arguments(description, graphs):
@@ -53,14 +56,14 @@ def input_files(data, name):
         return {table: path for table, path in paths.items() if table == "edges" or path.exists()} | sides
     folder = data / base
     if not (folder / "labels.parquet").exists():
-        generate_graph(folder, **GENERATED[base])
+        (generate_torus if base == "torus" else generate_graph)(folder, **GENERATED[base])
     edges = [folder / "edges"]
     if name != base:  # Two more edges for every node, to the same two hubs.
         edges.append(folder / "hubs.parquet")
         if not edges[-1].exists():
             everyone = np.arange(GENERATED[base]["num_nodes"])
             pq.write_table(pa.table({"src": np.repeat([0, 1], len(everyone)), "dst": np.tile(everyone, 2)}), edges[-1])
-    return {"edges": edges} | ({"nodes": folder / "nodes"} if GENERATED[base]["num_features"] else {})
+    return {"edges": edges} | ({"nodes": folder / "nodes"} if GENERATED[base].get("num_features") else {})
 
 
 def shards_of(data, name, method="metis", parts=16):

@@ -18,6 +18,7 @@ from subgcon.pipeline.rows.stances import add_stances
 from subgcon.store.shards import Chunk
 
 FIRST_SQUARES = 1.0  # A row that starts in a good place should not leap away on its first step.
+_FADED = 1e-18  # The passes can shrink a row with few or light edges, or none, until its squares underflow.
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ def _untrained(layout: PlaceLayout, column: str, squares: float, graph: Graph, c
     def block(start: int, stop: int) -> np.ndarray:
         places = np.zeros((stop - start, layout.width), np.float32)
         rows = graph.rows(f"{column}-spectrum", start, stop)
-        rows[np.diff(graph.indptr[start : stop + 1]) == 0] = 1  # The passes leave isolated nodes no direction.
+        rows[np.abs(rows).max(axis=1) < _FADED] = 1
         places[:, layout.row] = unit_rows(rows)
         places[:, layout.squares] = squares
         for name, part in layout.unlearnt.items():

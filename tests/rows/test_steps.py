@@ -193,6 +193,13 @@ def test_rows_of_two_sides_have_length_one_even_where_they_are_wider_than_a_side
     np.testing.assert_allclose(np.linalg.norm(rows, axis=1), np.ones(30), atol=0.01)
 
 
+def test_the_rows_of_a_faintly_linked_pair_have_length_one(tmp_path):
+    users, items = np.r_[EXAMPLE.edges, [[500, 500]]].T
+    edges = pa.table({"src": users, "dst": items, "weight": np.where(users < 500, 1, 1e-6)})
+    rows = rows_of(subgcon.run(edges=edges, bipartite=True, hidden=16, max_steps=0, out=tmp_path).model)
+    np.testing.assert_allclose(np.linalg.norm(rows, axis=1), 1, atol=0.01)
+
+
 def test_rounding_does_not_tell_the_nodes_of_a_well_mixed_graph_apart(tmp_path):
     machine = ThisMachine(Shards(Example.random(num_nodes=1000, num_edges=30_000).partition(tmp_path)))
     for dtype in (np.float32, BF16):

@@ -5,13 +5,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from scipy.spatial import cKDTree
 
-LABELS = 20_000
+from subgcon.partitioning.synthetic import MAX_LABELS
 
 
 def generate_torus(folder, *, side, dimensions, num_edges, reach, mixing, num_classes, seed=0):
     """A node in each of side ** dimensions cells. An edge spans about `reach` cells each way, or with `mixing` any.
 
-    Degrees follow a power law. Repeats are dropped, which leaves a little under `num_edges`.
+    Degrees follow a power law. Repeats are dropped, which leaves fewer than `num_edges`.
     """
     random, shape = np.random.default_rng(seed), (side,) * dimensions
     num_nodes, weights = side**dimensions, random.pareto(2, side**dimensions) + 0.2
@@ -23,8 +23,8 @@ def generate_torus(folder, *, side, dimensions, num_edges, reach, mixing, num_cl
     (folder / "edges").mkdir(parents=True, exist_ok=True)
     pq.write_table(pa.table({"src": pairs // num_nodes, "dst": pairs % num_nodes}), folder / "edges" / "all.parquet")
 
-    labelled = random.choice(np.unique(src[src != dst]), LABELS, replace=False)
+    labelled = random.choice(np.unique(src[src != dst]), MAX_LABELS, replace=False)
     regions = cKDTree(random.uniform(0, side, (num_classes, dimensions)), boxsize=side)
     _, classes = regions.query(np.transpose(np.unravel_index(labelled, shape)))
-    splits = np.resize(["train", "train", "val", "val", *["test"] * 6], LABELS)
+    splits = np.resize(["train", "train", "val", "val", *["test"] * 6], MAX_LABELS)
     pq.write_table(pa.table({"id": ids[labelled], "label": classes, "split": splits}), folder / "labels.parquet")

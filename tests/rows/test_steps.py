@@ -142,8 +142,12 @@ def matrix_and_start(edges, size, folder, width, is_thorough=False, **settings):
     """The padded, normalised adjacency, and the directions that `add_spectrum` finds in it."""
     example = Example(edges, np.zeros((size, 1), np.float32))
     machine = ThisMachine(Shards(example.partition(folder, **settings)))
+    return matrix_and_start_on(machine, np.minimum(example.adjacency, 1) * (1 - np.eye(size)), width, is_thorough)
+
+
+def matrix_and_start_on(machine, adjacency, width, is_thorough=False):
+    """`adjacency` is by rank."""
     add_spectrum(machine, "spectrum", width, seed=0, is_thorough=is_thorough)
-    adjacency = np.minimum(example.adjacency, 1) * (1 - np.eye(size))
     roots = np.sqrt(adjacency.sum(0) + 0.25 * adjacency.sum(0).mean())[:, None]
     return adjacency / roots / roots.T, widened(machine.graph.gather("spectrum", machine.graph.by_rank)) * roots
 
@@ -160,12 +164,10 @@ def test_the_start_of_two_sides_spans_the_leading_singular_vectors(tmp_path, par
     users, items = np.unique(Planted.random(300, 4, degree=60, inside=0.9).edges, axis=0).T
     graph = subgcon.partition(edges=pa.table({"src": users, "dst": items}), bipartite=True, parts=parts, out=tmp_path)
     machine = ThisMachine(Shards(graph))
-    add_spectrum(machine, "spectrum", 8, seed=0)
     arcs = np.ones(2 * len(users)), machine.graph.neighbors, machine.graph.indptr
-    adjacency = sparse.csr_array(arcs).toarray()
-    roots = np.sqrt(adjacency.sum(0) + 0.25 * adjacency.sum(0).mean())[:, None]
-    leading = np.linalg.eigh(adjacency / roots / roots.T)[1][:, -4:]
-    found = machine.graph.rows("spectrum", 0, 600) * roots
+    by_rank = np.ix_(machine.graph.by_rank, machine.graph.by_rank)
+    matrix, found = matrix_and_start_on(machine, sparse.csr_array(arcs).toarray()[by_rank], 8)
+    leading = np.linalg.eigh(matrix)[1][:, -4:]
     assert np.linalg.norm(found.T @ leading, axis=0).min() > 0.95
 
 

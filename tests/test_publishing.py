@@ -108,6 +108,18 @@ def test_a_missing_bucket_is_refused_before_any_work():
         put("s3://no-such-bucket/out", "a", before_return=fail)
 
 
+def test_a_store_that_fails_three_times_running_is_not_called_unwritable(bucket, s3_server, monkeypatch):
+    enough = s3_server.num_failed + 3
+
+    def fail_at_first(method, path):
+        s3_server.failure_rate = float(s3_server.num_failed < enough)
+
+    monkeypatch.setattr(s3_server, "failure_rate", 1.0)
+    monkeypatch.setattr(s3_server, "before_request", fail_at_first)
+    storage.check_writable(bucket)
+    assert s3_server.num_failed == enough and not storage.files_under(bucket)
+
+
 def test_failing_requests_are_retried(bucket, s3_server, monkeypatch):
     monkeypatch.setattr(s3_server, "failure_rate", 0.1)
     before = s3_server.num_failed

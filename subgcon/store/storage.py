@@ -20,6 +20,7 @@ from fsspec.implementations.local import LocalFileSystem
 from subgcon.errors import Unreachable, UserError
 
 S3_ATTEMPTS = 10
+FEW_S3_ATTEMPTS = 5  # For first requests: a wrong address should fail in seconds, and a busy store should not.
 MOST_BYTES_WITHOUT_RANGES = 256 << 20
 _AZURE = "abfss?|wasbs?|az"  # In their URLs, what comes before an @ is the container.
 _TEMPORARY = re.compile(r"(^|/)\.([^/]+)\.[0-9a-f]{32}\.tmp$")
@@ -213,7 +214,7 @@ def meant_name(path: str) -> str:
 
 def check_writable(url: str) -> None:
     """Fail now, not after hours of work, if nothing can be written under `url`."""
-    fs, path = filesystem(url, attempts=2)
+    fs, path = filesystem(url, FEW_S3_ATTEMPTS)
     try:
         if is_local(url):
             nearest = next(folder for folder in (Path(path), *Path(path).parents) if folder.exists())

@@ -157,7 +157,7 @@ def _version_at(folder: str) -> Version | None:
 
 def _read_if_present(url: str) -> bytes | None:
     try:
-        with storage.reaching(url, attempts=5) as (fs, path):
+        with storage.reaching(url, attempts=storage.FEW_S3_ATTEMPTS) as (fs, path):
             return fs.cat_file(path)
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from numba import njit
 
 from subgcon.errors import UserError
-from subgcon.intrinsics import mix64
+from subgcon.intrinsics import kernel, mix64
 from subgcon.machine import num_cores
 from subgcon.partitioning.assign.csr import group_by
 
@@ -120,7 +120,7 @@ def generate_graph(
     return folder
 
 
-@njit(cache=True)
+@kernel
 def _share_edges(cumulative_share: np.ndarray, num_edges: int) -> np.ndarray:
     """int64 [nodes + 1]: where each node's edges start. Node u can link to at most u earlier ones."""
     num_nodes = len(cumulative_share)
@@ -132,7 +132,7 @@ def _share_edges(cumulative_share: np.ndarray, num_edges: int) -> np.ndarray:
     return offsets
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _draw_targets(
     start: int,
     stop: int,
@@ -183,7 +183,7 @@ def _as_uuids(numbers: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_string(), len(numbers), buffers)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _uuid_characters(numbers: np.ndarray) -> np.ndarray:
     """The first 16 digits are a bijection of the number, so no two are the same."""
     text = np.full((len(numbers), UUID_LENGTH), ord("-"), np.uint8)

@@ -7,7 +7,7 @@ otherwise the labels from before the wave. One thread then grants the proposals 
 import numpy as np
 from numba import njit
 
-from subgcon.intrinsics import mix64, prefetch
+from subgcon.intrinsics import kernel, mix64, prefetch
 from subgcon.partitioning.assign.csr import LOOKAHEAD, Csr, ThreadedCsr, edge_weight, even_spans
 
 MAX_ROUNDS = 3
@@ -51,7 +51,7 @@ def _waves(graph: ThreadedCsr) -> list[list[tuple[int, int]]]:
     return [spans[first : first + width] for first in range(0, len(spans), width)]
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _propose(
     csr: Csr,
     start: int,
@@ -115,7 +115,7 @@ def _voters(offsets: np.ndarray, node: int, max_votes: int, seed: int) -> tuple[
     return offsets[node] + skipped, offsets[node + 1] - excess + skipped
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _grant(
     csr: Csr,
     start: int,
@@ -140,7 +140,7 @@ def _grant(
     return num_moved
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _group_leftovers(csr: Csr, labels: np.ndarray, weights: np.ndarray, max_weight: int, stalled: bool) -> None:
     """Pack isolated nodes together. If `stalled`, do so too for lone nodes that want the same full cluster.
 

@@ -5,9 +5,8 @@ rounded at random without bias, and an edge that rounds to nothing is left out. 
 """
 
 import numpy as np
-from numba import njit
 
-from subgcon.intrinsics import mix64, prefetch
+from subgcon.intrinsics import kernel, mix64, prefetch
 from subgcon.partitioning.assign.csr import Csr, ThreadedCsr, edge_weight, even_spans, group_by, neighbor_at, sum_by
 
 _RATE_BITS = 24
@@ -52,7 +51,7 @@ def _offsets(degrees: list[np.ndarray]) -> np.ndarray:
     return np.cumsum(offsets, out=offsets)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _sample_crossing(
     csr: Csr, start: int, stop: int, clusters: np.ndarray, rate: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -77,7 +76,7 @@ def _sample_crossing(
     return degrees, targets[:length].copy(), weights[:length].copy()
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _merge_rows(
     crossing: Csr, start: int, stop: int, member_starts: np.ndarray, members: np.ndarray, work: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

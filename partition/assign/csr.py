@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from subgcon.intrinsics import prefetch
+from subgcon.intrinsics import kernel, prefetch
 
 LOOKAHEAD = 48
 _MIN_WORK_PER_SPAN = 1 << 17
@@ -76,7 +76,7 @@ def neighbor_at(neighbors: np.ndarray, arc: int, by_node: np.ndarray) -> Any:
     return np.uint32(neighbors[np.uint64(arc)])  # Unsigned, so that indexing has no check for negatives.
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def group_by(labels: np.ndarray, num_labels: int) -> tuple[np.ndarray, np.ndarray]:
     """A stable counting sort: int64 starts [labels + 1], and the int32 positions of each label in turn."""
     starts = np.zeros(num_labels + 2, np.int64)
@@ -91,7 +91,7 @@ def group_by(labels: np.ndarray, num_labels: int) -> tuple[np.ndarray, np.ndarra
     return starts[:-1], members
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def sum_by(labels: np.ndarray, values: np.ndarray, num_labels: int) -> np.ndarray:
     totals = np.zeros(num_labels, np.int64)
     for position in range(len(labels)):
@@ -104,7 +104,7 @@ def cut_weight(graph: ThreadedCsr, part: np.ndarray) -> int:
     return sum(graph.run(_crossing_weight, part)) // 2
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _crossing_weight(csr: Csr, start: int, stop: int, part: np.ndarray) -> int:
     offsets, neighbors, edge_weights, _ = csr
     total = 0

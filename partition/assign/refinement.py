@@ -8,9 +8,8 @@ parts that are too heavy. No step depends on the order in which nodes are visite
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
-from subgcon.intrinsics import mix64, prefetch
+from subgcon.intrinsics import kernel, mix64, prefetch
 from subgcon.partitioning.assign.csr import Csr, ThreadedCsr, edge_weight, group_by, neighbor_at, sum_by
 
 _NOWHERE = -1
@@ -91,7 +90,7 @@ def _plan_evictions(
     return work
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _rate(csr: Csr, start: int, stop: int, part: np.ndarray, is_open: np.ndarray, ratings: Ratings) -> int:
     offsets, neighbors, edge_weights, _ = csr
     target, gain, inside, stale = ratings
@@ -120,7 +119,7 @@ def _rate(csr: Csr, start: int, stop: int, part: np.ndarray, is_open: np.ndarray
     return work
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _bid(
     csr: Csr, start: int, stop: int, ratings: Ratings, resting: np.ndarray, max_loss: float, bids: np.ndarray
 ) -> None:
@@ -132,7 +131,7 @@ def _bid(
         bids[node] = bid if is_worthwhile & (target[node] != _NOWHERE) & (not resting[node]) else _NO_BID
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _confirm(
     csr: Csr,
     start: int,
@@ -162,7 +161,7 @@ def _confirm(
     return work
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _move(
     csr: Csr, start: int, stop: int, part: np.ndarray, moving: np.ndarray, num_parts: int, stale: np.ndarray
 ) -> np.ndarray:
@@ -179,7 +178,7 @@ def _move(
     return change
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _classify_losses(
     csr: Csr, part: np.ndarray, weights: np.ndarray, max_weight: int, ratings: Ratings
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -199,7 +198,7 @@ def _classify_losses(
     return nodes[:length], classes[:length]
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _evict(
     csr: Csr,
     order: np.ndarray,

@@ -11,9 +11,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from subgcon.errors import UserError
+from subgcon.intrinsics import kernel
 from subgcon.partitioning import holdout
 from subgcon.partitioning.build import numbering, relations
 from subgcon.partitioning.build.context import BuildContext, in_groups
@@ -199,7 +199,7 @@ def _merge(workspace: Workspace, block: Block, wanted: KeyRange, rule: int, codi
     return len(neighbors), by_kind or [len(neighbors), 0]
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _unpack_distinct(keys: np.ndarray, start: int, stop: int, shift: int) -> tuple[np.ndarray, np.ndarray]:
     degree, neighbors = np.zeros(stop - start, np.int32), np.empty(len(keys), np.int32)
     length, previous = 0, -1
@@ -212,7 +212,7 @@ def _unpack_distinct(keys: np.ndarray, start: int, stop: int, shift: int) -> tup
     return degree, neighbors[:length]
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _merge_weights(keys: np.ndarray, weights: np.ndarray, rule: int) -> np.ndarray:
     """One weight for each distinct key, written over the start of `weights`."""
     length = first = 0

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba import njit
 
-from subgcon.intrinsics import mix64, prefetch
+from subgcon.intrinsics import kernel, mix64, prefetch
 from subgcon.partitioning.build.sorted_runs import without_repeats
 from subgcon.tables.values import as_numpy, from_numpy, read_only, text_buffers
 
@@ -98,7 +98,7 @@ def _find(table: np.ndarray, key: int) -> int:
     return int(cell)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _insert(table: np.ndarray, keys: np.ndarray) -> bool:
     for row in range(len(keys)):
         prefetch(table, 2 * np.int64(_home(keys[min(row + _LOOKAHEAD, len(keys) - 1)], len(table))))
@@ -109,7 +109,7 @@ def _insert(table: np.ndarray, keys: np.ndarray) -> bool:
     return True
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _look_up(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
     positions = np.empty(len(keys), np.int32)
     for row in range(len(keys)):
@@ -133,7 +133,7 @@ def _word(text: np.ndarray, start: int, stop: int) -> np.uint64:
     return word & (~np.uint64(0) >> np.uint64(8 * max(0, start + 8 - stop)))
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _hash_text(offsets: np.ndarray, text: np.ndarray, salt: int) -> np.ndarray:
     keys = np.empty(len(offsets) - 1, np.int64)
     for row in range(len(keys)):
@@ -145,7 +145,7 @@ def _hash_text(offsets: np.ndarray, text: np.ndarray, salt: int) -> np.ndarray:
     return keys
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _reject_other_text(
     positions: np.ndarray,
     offsets: np.ndarray,

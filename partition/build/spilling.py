@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import njit
 
+from subgcon.intrinsics import kernel
 from subgcon.partitioning import holdout
 from subgcon.partitioning.build.id_map import ABSENT
 from subgcon.partitioning.build.ranks import RankMap
@@ -76,7 +76,7 @@ def spill_arcs(pieces: Sequence[EdgePiece], spill: Spill, ranks: RankMap) -> dic
     return {"runs": writer.finish(), "counts": counts, "unlisted": unlisted, "held_out": held_out}
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _pack(
     node: np.ndarray, neighbor: np.ndarray, kinds: np.ndarray, kept: np.ndarray, node_shift: int, kind_bits: int
 ) -> np.ndarray:

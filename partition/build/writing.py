@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numba import njit
 
 from subgcon.errors import UserError
-from subgcon.intrinsics import prefetch
+from subgcon.intrinsics import kernel, prefetch
 from subgcon.partitioning import holdout
 from subgcon.partitioning.build import relations, sparse_runs
 from subgcon.partitioning.build.adjacency import HELD_OUT_RANKS, KIND_SETS, Adjacency, Block
@@ -227,7 +226,7 @@ def _encode(table: pa.Table) -> memoryview:
     return memoryview(sink.getvalue())
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _reorder_rows(offsets: np.ndarray, arcs: np.ndarray, order: np.ndarray) -> np.ndarray:
     reordered = np.empty(len(arcs), np.int32)
     length = 0
@@ -238,7 +237,7 @@ def _reorder_rows(offsets: np.ndarray, arcs: np.ndarray, order: np.ndarray) -> n
     return reordered
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _translate(ranks: np.ndarray, index: np.ndarray) -> None:
     for arc in range(len(ranks)):
         prefetch(index, ranks[min(arc + _LOOKAHEAD, len(ranks) - 1)])

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from numba import njit
 
-from subgcon.intrinsics import mix64
+from subgcon.intrinsics import kernel, mix64
 from subgcon.tables.values import text_buffers
 
 _FNV_START, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
@@ -33,7 +33,7 @@ def _character(text: np.ndarray, at: int) -> tuple[int, bool, bool]:
     return 3, not punctuation, 0xE3 <= first <= 0xE9  # Chinese and Japanese put no blanks between words.
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _hash_cells(
     offsets: np.ndarray, text: np.ndarray, num_buckets: int, by_word: bool, rows: np.ndarray, buckets: np.ndarray
 ) -> int:

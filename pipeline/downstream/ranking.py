@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import numba
 import numpy as np
 import scipy.sparse as sp
 from threadpoolctl import threadpool_limits
 
+from subgcon.intrinsics import kernel
 from subgcon.machine import num_cores
 from subgcon.pipeline.downstream.vectors import Block
 
@@ -55,7 +55,7 @@ def offer_products(best: Best, vectors: np.ndarray, rows: np.ndarray, matrix: np
             best.offer(askers, rows[tile], asking @ matrix[tile].T)
 
 
-@numba.njit(nogil=True, cache=True)
+@kernel
 def _insert(
     best_rows: np.ndarray,
     best_scores: np.ndarray,

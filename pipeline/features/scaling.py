@@ -5,10 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 import safetensors.numpy
-from numba import njit
 from scipy import sparse
 
-from subgcon.intrinsics import prefetch_row
+from subgcon.intrinsics import kernel, prefetch_row
 
 _DENSE_COLUMN = 0.9
 _SPARSE_MATRIX = 0.1
@@ -117,7 +116,7 @@ def _or_all(table: np.ndarray, nodes: np.ndarray | None) -> np.ndarray:
     return np.arange(len(table), dtype=np.int32) if nodes is None else nodes
 
 
-@njit(nogil=True, cache=True, inline="always")
+@kernel(inline="always")
 def _scaled(value: float, shift: float, scale: float, typical: float) -> np.floating:
     half, largest = np.float32(0.5), np.float32(_LARGEST)  # The difference of two halves cannot overflow.
     scaled = (half * (typical if np.isnan(value) else value) - half * shift) * scale * np.float32(2)
@@ -125,7 +124,7 @@ def _scaled(value: float, shift: float, scale: float, typical: float) -> np.floa
     return -largest if capped < -largest else capped
 
 
-@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def _shrink(values: np.ndarray) -> None:
     squares = 1.0  # Not zero: with one or two features, their size is most of what they say.
     for i in range(len(values)):
@@ -135,7 +134,7 @@ def _shrink(values: np.ndarray) -> None:
         values[i] *= factor
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _scale_dense(
     table: np.ndarray, nodes: np.ndarray, shift: np.ndarray, scale: np.ndarray, typical: np.ndarray, mean: np.ndarray
 ) -> np.ndarray:
@@ -152,7 +151,7 @@ def _scale_dense(
     return rows
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _scale_sparse(
     table: np.ndarray, nodes: np.ndarray, shift: np.ndarray, scale: np.ndarray, typical: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

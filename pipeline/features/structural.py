@@ -11,8 +11,8 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from subgcon.intrinsics import kernel
 from subgcon.partitioning.holdout import hash_ids
 from subgcon.pipeline.graph.aggregate import map_blocks, recur, sum_neighbors, unit_rows
 from subgcon.pipeline.graph.draws import subkey
@@ -102,7 +102,7 @@ def hashed_signs(
     return map_blocks(block, graph, chunk, width)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _signs(keys: np.ndarray, width: int) -> np.ndarray:
     signs = np.empty((len(keys), width), np.float32)
     for row in range(len(keys)):

@@ -8,9 +8,9 @@ from itertools import islice, starmap
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
+from subgcon.intrinsics import kernel
 from subgcon.machine import num_cores
 from subgcon.pipeline.graph.row_sums import sum_rows
 from subgcon.pipeline.graph.short_numbers import as_element, as_float
@@ -76,7 +76,7 @@ def sparse_product(matrix: sparse.csr_array, dense: np.ndarray) -> np.ndarray:
     return sum_neighbors(Neighborhood(offsets, positions, np.asarray(dense, np.float32), matrix.data), dense.shape[1])
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _recur(sums: np.ndarray, scales: np.ndarray, own: np.ndarray, kept: np.float32, before: np.ndarray) -> np.ndarray:
     result = np.empty(own.shape, own.dtype)
     for node in range(len(own)):
@@ -91,7 +91,7 @@ def _recur(sums: np.ndarray, scales: np.ndarray, own: np.ndarray, kept: np.float
     return result
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def attend(around: Neighborhood, own: np.ndarray, heads: int, slope: float) -> np.ndarray:
     """Attention over each node and its neighbours. A row is [values, source scores, target scores]."""
     offsets, positions, table, _ = around

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from subgcon.intrinsics import mix64, prefetch
+from subgcon.intrinsics import kernel, mix64, prefetch
 
 _CDF_TOTAL = 2**32 - 1
 _RETRIES = 6
@@ -31,7 +31,7 @@ def unit(key: Any) -> Any:
     return np.float64(key >> np.uint64(11)) * 2.0**-53
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def degree_weights(indptr: np.ndarray, neighbors: np.ndarray, power: float) -> np.ndarray:
     weights = np.empty(len(neighbors), np.float32)
     for arc in range(len(neighbors)):
@@ -46,7 +46,7 @@ def degree_weights(indptr: np.ndarray, neighbors: np.ndarray, power: float) -> n
     return weights
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def edge_cdf(offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each row's weights as running integer sums, which can be searched and subtracted exactly."""
     cdf = np.empty(len(weights), np.uint32)
@@ -80,7 +80,7 @@ def _look_up(neighbors: Any, arcs: Any) -> Any:
     return picks
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def draw_uniform(
     indptr: np.ndarray, neighbors: np.ndarray, nodes: np.ndarray, keys: np.ndarray, counts: np.ndarray
 ) -> np.ndarray:
@@ -117,7 +117,7 @@ def _cdf_before(cdf: Any, start: Any, arc: Any) -> Any:
     return np.int64(cdf[arc - 1]) if arc > start else 0
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _draw_from_rest(cdf: np.ndarray, start: int, degree: int, taken: np.ndarray, key: int) -> int:
     """One arc outside `taken`, by stepping over their weight; -1 if none is left."""
     taken = np.sort(taken[taken >= 0])
@@ -133,7 +133,7 @@ def _draw_from_rest(cdf: np.ndarray, start: int, degree: int, taken: np.ndarray,
     return _search(cdf, start, degree, target)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def draw_weighted(
     indptr: np.ndarray,
     neighbors: np.ndarray,

@@ -1,9 +1,8 @@
 """Finding every edge between the nodes of a subgraph."""
 
 import numpy as np
-from numba import njit
 
-from subgcon.intrinsics import prefetch
+from subgcon.intrinsics import kernel, prefetch
 from subgcon.pipeline.graph.node_table import clear, find, insert_all, new_table
 
 # A binary search costs about as much as scanning this many neighbours.
@@ -11,7 +10,7 @@ _SEARCH_COST = 48
 _FILTER_BITS = 14
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def find_links(
     indptr: np.ndarray,
     neighbors: np.ndarray,

@@ -12,6 +12,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from subgcon.intrinsics import kernel
 from subgcon.pipeline.graph.short_numbers import FIXED, FIXED_ONE, as_element, as_float
 
 PANEL = 16  # Every size must be a multiple of it.
@@ -65,7 +66,7 @@ def _tile(typing_context: Any, left: Any, row: Any, panels: Any, panel: Any, res
     return types.void(left, types.intp, panels, types.intp, result), generate
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def multiply(left: np.ndarray, panels: np.ndarray, result: np.ndarray) -> None:
     """Pairs [rows, pairs] times panels, into contiguous int32 [rows, columns]. Sums that do not fit wrap around."""
     for panel in range(len(panels)):
@@ -73,7 +74,7 @@ def multiply(left: np.ndarray, panels: np.ndarray, result: np.ndarray) -> None:
             _tile(left, row, panels, panel, result)  # type: ignore[call-arg]
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def multiply_transposed(left: np.ndarray, panels: np.ndarray, result: np.ndarray) -> None:
     """Like `multiply`, for the transpose of int16 `left`."""
     by_column = panels_of(left)
@@ -86,7 +87,7 @@ def padded(size: int) -> int:
     return -(-size // PANEL) * PANEL
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def panels_of(matrix: np.ndarray) -> np.ndarray:
     """int16 `matrix` as a right side."""
     panels = np.empty((matrix.shape[1] // PANEL, len(matrix) // 2, PANEL), np.int32)
@@ -101,7 +102,7 @@ def panels_of(matrix: np.ndarray) -> np.ndarray:
     return panels
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def panels_of_transposed(matrix: np.ndarray) -> np.ndarray:
     pairs = matrix.view(np.int32)
     panels = np.empty((len(pairs) // PANEL, pairs.shape[1], PANEL), np.int32)
@@ -112,7 +113,7 @@ def panels_of_transposed(matrix: np.ndarray) -> np.ndarray:
     return panels
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def fixed(rows: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """Each row times its scale, as FIXED, with zeros up to whole panels."""
     result = np.zeros((padded(len(rows)), padded(rows.shape[1])), FIXED)
@@ -123,7 +124,7 @@ def fixed(rows: np.ndarray, scales: np.ndarray) -> np.ndarray:
     return result
 
 
-@njit(nogil=True, cache=True, fastmath={"contract", "reassoc"})
+@kernel(fastmath={"contract", "reassoc"})
 def lengths_of(rows: np.ndarray) -> np.ndarray:
     """Never zero, so that rows can be divided by them."""
     lengths = np.empty(len(rows), np.float32)

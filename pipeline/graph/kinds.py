@@ -7,10 +7,9 @@ only the first. Shapes: K kinds of arc (see store/shards.py); R relations; C cha
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
-from subgcon.intrinsics import prefetch_row, rows_ahead
+from subgcon.intrinsics import kernel, prefetch_row, rows_ahead
 from subgcon.pipeline.graph.aggregate import sum_neighbors
 from subgcon.pipeline.graph.cache import ShardCache
 from subgcon.pipeline.graph.machines import Machines
@@ -103,7 +102,7 @@ def _roles_of_kinds(shards: Shards) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(roles)), roles, found.indptr), (num_kinds, _ROLES * num_relations))
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _coded_sums(
     offsets: np.ndarray, positions: np.ndarray, table: np.ndarray, kinds: np.ndarray, codes: np.ndarray, widens: bool
 ) -> np.ndarray:

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
+from subgcon.intrinsics import kernel
+
 
 @njit(inline="always")
 def new_table(capacity: Any, spread: Any) -> Any:
@@ -39,7 +41,7 @@ def clear(table: Any, cells: Any, count: Any) -> None:
         table[cells[slot], 0] = -1
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def number_distinct(nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct nodes in order of first appearance, and each entry's position among them (0 for -1)."""
     table = new_table(len(nodes), 2)

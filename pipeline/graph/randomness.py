@@ -3,8 +3,8 @@
 import hashlib
 
 import numpy as np
-from numba import njit
 
+from subgcon.intrinsics import kernel
 from subgcon.pipeline.graph.draws import below, subkey
 
 
@@ -24,7 +24,7 @@ def sample_ranks(num_nodes: int, count: int, purpose: str) -> np.ndarray:
     return np.sort(shuffled(num_nodes, key_of(purpose), 0, min(count, num_nodes)))
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def shuffled(size: int, key: np.uint64, start: int, stop: int) -> np.ndarray:
     """Positions `start` to `stop` of a permutation that is never stored: a Feistel network, cycle-walked."""
     bits = 1
@@ -45,7 +45,7 @@ def shuffled(size: int, key: np.uint64, start: int, stop: int) -> np.ndarray:
     return values
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def centre_keys(key: np.uint64, ranks: np.ndarray) -> np.ndarray:
     keys = np.empty(len(ranks), np.uint64)
     for i in range(len(ranks)):
@@ -53,7 +53,7 @@ def centre_keys(key: np.uint64, ranks: np.ndarray) -> np.ndarray:
     return keys
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def random_ranks(keys: np.ndarray, count: int, num_nodes: int) -> np.ndarray:
     """int64 [keys, count], with replacement."""
     ranks = np.empty((len(keys), count), np.int64)

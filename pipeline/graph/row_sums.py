@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic, models, register_model
 
-from subgcon.intrinsics import per_line, prefetch, prefetch_row, rows_ahead
+from subgcon.intrinsics import kernel, per_line, prefetch, prefetch_row, rows_ahead
 from subgcon.pipeline.graph.short_numbers import as_float
 
 _STRIP = 64
@@ -97,7 +97,7 @@ def _strip_sum(
     return total
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def sum_rows(
     offsets: np.ndarray, positions: np.ndarray, weights: np.ndarray, table: np.ndarray, sums: np.ndarray
 ) -> None:

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
+
+from subgcon.intrinsics import kernel
 
 BF16 = np.uint16  # The upper half of a float32: all of its range, with 8 bits of precision.
 FIXED = np.int16  # From -1 to 1 in even steps, which are fine enough for the smallest step of training.
@@ -64,7 +66,7 @@ def widened(rows: np.ndarray) -> np.ndarray:
     return converted(rows, np.float32)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _convert(source: np.ndarray, result: np.ndarray) -> None:
     for at in range(len(source)):
         result[at] = as_element(result, as_float(source[at]))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from subgcon.intrinsics import kernel
 from subgcon.pipeline.graph.draws import below, subkey, unit
 from subgcon.pipeline.graph.node_table import number_distinct
 from subgcon.pipeline.graph.randomness import centre_keys, key_of
@@ -95,7 +96,7 @@ class ContextMaker:
         )
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _draw_centres(
     sums: np.ndarray, type_starts: np.ndarray, turns: np.ndarray, sizes: np.ndarray, block_keys: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -113,7 +114,7 @@ def _draw_centres(
     return _ranks_at(sums, targets), keys
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _in_blocks(drawn: np.ndarray, samples: int, sizes: np.ndarray, most: int) -> np.ndarray:
     """[B, S, K], from `samples` subgraphs for each centre."""
     others = drawn.shape[1] - 1
@@ -132,7 +133,7 @@ def _in_blocks(drawn: np.ndarray, samples: int, sizes: np.ndarray, most: int) ->
     return subgraphs
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _draw_negatives(
     sums: np.ndarray,
     type_starts: np.ndarray,
@@ -162,7 +163,7 @@ def _target(sums: np.ndarray, type_starts: np.ndarray, node_type: int, share: fl
     return min(low + share * (high - low), np.nextafter(high, 0.0))
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _ranks_at(sums: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """For each target, the last rank whose sum is no larger. The searches advance together, so cache misses overlap."""
     ranks, width = np.zeros(len(targets), np.int64), len(sums)
@@ -174,7 +175,7 @@ def _ranks_at(sums: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return ranks
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _sums(num_nodes: int, subgraphs: np.ndarray, negatives: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A counting sort by node, of one entry for each centre, member and negative."""
     num_blocks, size, slots = subgraphs.shape

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from subgcon.intrinsics import kernel
 from subgcon.pipeline.graph.draws import subkey
 from subgcon.pipeline.graph.node_table import clear, find, insert_all, new_table
 from subgcon.pipeline.sampling.subgraphs import Subgraphs
@@ -58,7 +58,7 @@ def fill_by_pagerank(
     _keep_best(touched, subgraphs, keys, restart)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _push(
     indptr: np.ndarray,
     old: _Touched,
@@ -115,7 +115,7 @@ def _push(
     return _Touched(starts, nodes[:n], degrees[:n], hops[:n], settled[:n], residual[:n])
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _keep_best(touched: _Touched, subgraphs: Subgraphs, keys: np.ndarray, restart: float) -> None:
     width = subgraphs.nodes.shape[1]
     best = np.empty(width)

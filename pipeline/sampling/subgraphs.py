@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from subgcon.intrinsics import prefetch
+from subgcon.intrinsics import kernel, prefetch
 from subgcon.pipeline.graph.draws import below, subkey, unit
 from subgcon.pipeline.graph.node_table import clear, find, insert_all, new_table
 
@@ -70,7 +70,7 @@ def _divide_room(counts: np.ndarray, room: int, key: int) -> None:
         at = at + 1 if at + 1 < len(counts) else 0
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def plan_hop(
     indptr: np.ndarray,
     subgraphs: Subgraphs,
@@ -101,7 +101,7 @@ def plan_hop(
     return Requests(starts, slots[:n], parents[:n], draw_keys[:n], counts[:n])
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def plan_steps(
     indptr: np.ndarray,
     subgraphs: Subgraphs,
@@ -129,7 +129,7 @@ def plan_steps(
     return requests
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def attach(subgraphs: Subgraphs, requests: Requests, picks: np.ndarray, max_nodes: int) -> np.ndarray:
     """Add the picks and the edges that led to them. Returns the slot of each request's last pick, or 0."""
     nodes, hops, sizes, edges, num_edges = subgraphs
@@ -166,7 +166,7 @@ def attach(subgraphs: Subgraphs, requests: Requests, picks: np.ndarray, max_node
     return reached
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def dense_adjacency(subgraphs: Subgraphs, keys: np.ndarray, drop: float) -> np.ndarray:
     """bool [B, K, K], symmetric and without loops. Each edge is left out with probability `drop`."""
     count, width = subgraphs.nodes.shape
@@ -179,7 +179,7 @@ def dense_adjacency(subgraphs: Subgraphs, keys: np.ndarray, drop: float) -> np.n
     return adjacency
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def add_links(subgraphs: Subgraphs, links: np.ndarray) -> None:
     """Add `links`, ordered by subgraph, to the sampled edges while there is room. Repeats take none."""
     edges, num_edges = subgraphs.edges, subgraphs.num_edges

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from subgcon.intrinsics import kernel
 from subgcon.pipeline.model.cpu.pooling import as_arrays
 from subgcon.pipeline.model.layers import ATTENTION_SLOPE
 
@@ -68,7 +68,7 @@ class _WeightedSum(torch.autograd.Function):
         return of_weights, of_table, None, None
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _edges(adjacency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count, width, _ = adjacency.shape
     offsets, sources, n = np.zeros(count * width + 1, np.int64), np.empty(adjacency.size + 1, np.int32), np.uint64(0)
@@ -81,7 +81,7 @@ def _edges(adjacency: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return offsets, sources[:n]
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _softmax(offsets: np.ndarray, sources: np.ndarray, scores: np.ndarray) -> np.ndarray:
     heads = scores.shape[1] // 2
     weights = np.empty((len(sources), heads), np.float32)
@@ -101,7 +101,7 @@ def _softmax(offsets: np.ndarray, sources: np.ndarray, scores: np.ndarray) -> np
     return weights
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _softmax_gradient(
     offsets: np.ndarray, sources: np.ndarray, scores: np.ndarray, weights: np.ndarray, gradient: np.ndarray
 ) -> np.ndarray:
@@ -122,7 +122,7 @@ def _softmax_gradient(
     return result
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _weighted_sum(offsets: np.ndarray, rows: np.ndarray, weights: np.ndarray, table: np.ndarray) -> np.ndarray:
     heads = weights.shape[1]
     values = table.reshape(len(table), heads, -1)
@@ -138,7 +138,7 @@ def _weighted_sum(offsets: np.ndarray, rows: np.ndarray, weights: np.ndarray, ta
     return sums
 
 
-@njit(nogil=True, cache=True, fastmath={"contract", "reassoc"})
+@kernel(fastmath={"contract", "reassoc"})
 def _weighted_sum_gradients(
     offsets: np.ndarray, rows: np.ndarray, weights: np.ndarray, table: np.ndarray, gradient: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

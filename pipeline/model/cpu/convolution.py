@@ -14,6 +14,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from subgcon.intrinsics import kernel
 from subgcon.pipeline.graph.integer_products import (
     UNIT,
     fixed,
@@ -80,7 +81,7 @@ def _in_spans[T](work: Callable[[int, int], T], count: int) -> list[T]:
         return list(pool.map(work, bounds, bounds[1:]))
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _forward(
     operator: np.ndarray,
     rows: np.ndarray,
@@ -120,7 +121,7 @@ def _forward(
         )
 
 
-@njit(nogil=True, cache=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+@kernel(fastmath={"contract", "reassoc"}, error_model="numpy")
 def _backward(kept: _Kept, gradient: np.ndarray, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
     """Of the weight, with rows of padding, and of the bias."""
     (count, slots, hidden), width = kept.is_positive.shape, kept.mixed.shape[2]
@@ -149,7 +150,7 @@ def _backward(kept: _Kept, gradient: np.ndarray, start: int, stop: int) -> tuple
     return of_weight, of_bias
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _longest_column(rows: np.ndarray, scales: np.ndarray) -> float:
     squares = np.zeros(rows.shape[1], np.float32)
     for row in range(len(rows)):

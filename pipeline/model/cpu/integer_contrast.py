@@ -6,6 +6,7 @@ Rows have length one and each centre's weights sum to one, so two of the product
 import numpy as np
 from numba import njit
 
+from subgcon.intrinsics import kernel
 from subgcon.pipeline.graph.integer_products import (
     UNIT,
     fixed,
@@ -20,7 +21,7 @@ MOST_NEGATIVES = 512  # With more, their weights would be too coarse.
 _LOWEST_LOGIT = -12  # Below the largest. Its weight rounds to zero.
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def into_integer_gradients(terms: np.ndarray, negatives: np.ndarray, temperature: float) -> None:
     (count, width), size = negatives.shape, (len(terms) - len(negatives)) // 2
     ones = np.ones(max(size, count), np.float32)
@@ -45,7 +46,7 @@ def into_integer_gradients(terms: np.ndarray, negatives: np.ndarray, temperature
             last[at, column] = as_element(terms, unit * np.float32(sums[at, column]))
 
 
-@njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+@kernel(fastmath=True, error_model="numpy")
 def _softmax(logits: np.ndarray, size: int, count: int, factor: np.float32) -> tuple[np.ndarray, np.float32]:
     """Of the first `size` rows and `count` columns, as FIXED, and the largest sum of a column."""
     weights = np.zeros(logits.shape, FIXED)
@@ -61,7 +62,10 @@ def _softmax(logits: np.ndarray, size: int, count: int, factor: np.float32) -> t
         for column in range(count):
             weights[at, column] = np.int32(powers[column] * inverse * np.float32(FIXED_ONE) + np.float32(0.5))
             totals[column] += powers[column] * inverse
-    return weights, totals.max()
+    heaviest = np.float32(0)
+    for total in totals:  # `totals.max()` takes half a second to compile.
+        heaviest = max(heaviest, total)
+    return weights, heaviest
 
 
 @njit(inline="always", fastmath=True)

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
+
+from subgcon.intrinsics import kernel
 
 
 def as_arrays(*tensors: Tensor) -> list[np.ndarray]:
@@ -27,7 +28,7 @@ class PoolActivated(torch.autograd.Function):
         return of_values, of_bias, None, None
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def pool_activated(values: np.ndarray, bias: np.ndarray, weights: np.ndarray, slope: np.float32) -> np.ndarray:
     count, readouts, slots = weights.shape
     pooled = np.zeros((count, readouts, len(bias)), np.float32)
@@ -42,7 +43,7 @@ def pool_activated(values: np.ndarray, bias: np.ndarray, weights: np.ndarray, sl
     return pooled
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def pooling_gradients(
     values: np.ndarray, bias: np.ndarray, weights: np.ndarray, slope: np.float32, gradient: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

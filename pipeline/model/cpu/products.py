@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import njit
 from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
+
+from subgcon.intrinsics import kernel
 
 
 class SparseRows(NamedTuple):
@@ -67,7 +68,7 @@ def normalized(adjacency: Tensor) -> Tensor:
     return torch.from_numpy(_normalized(adjacency.contiguous().view(torch.uint8).numpy()))
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def _normalized(adjacency: np.ndarray) -> np.ndarray:
     count, slots, _ = adjacency.shape
     operator, scales = np.empty(adjacency.shape, np.float32), np.empty(slots, np.float32)
@@ -85,7 +86,7 @@ def _normalized(adjacency: np.ndarray) -> np.ndarray:
     return operator
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def compress(operator: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The values, columns and offsets of `operator` as a [B x R, U] matrix."""
     count, height, width = operator.shape

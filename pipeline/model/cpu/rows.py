@@ -6,10 +6,9 @@ from functools import partial
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
-from subgcon.intrinsics import prefetch, prefetch_row, rows_ahead
+from subgcon.intrinsics import kernel, prefetch, prefetch_row, rows_ahead
 from subgcon.pipeline.graph.aggregate import sum_neighbors
 from subgcon.pipeline.graph.short_numbers import as_element, as_float
 from subgcon.pipeline.graph.view import Neighborhood
@@ -79,7 +78,7 @@ def _frozen(*arrays: np.ndarray) -> list[np.ndarray]:
     return views
 
 
-@njit(nogil=True, cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _gather(
     table: np.ndarray,
     positions: np.ndarray,
@@ -113,7 +112,7 @@ def _gather(
             negative_rows[block, at, column] = as_element(negative_rows, as_float(table[row, column]))
 
 
-@njit(nogil=True, cache=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+@kernel(fastmath={"contract", "reassoc"}, error_model="numpy")
 def _adagrad(
     table: np.ndarray,
     squares: np.ndarray,

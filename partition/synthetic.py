@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numba import njit
 
+from subgcon.compiling import kernel
 from subgcon.errors import UserError
-from subgcon.intrinsics import kernel, mix64
+from subgcon.intrinsics import mix64
 from subgcon.machine import num_cores
 from subgcon.partitioning.assign.csr import group_by
 

@@ -1,18 +1,12 @@
 """Small building blocks for Numba kernels."""
 
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
-
-if TYPE_CHECKING:  # A partial would hide each kernel's signature.
-    kernel = njit
-else:  # No kernel is passed as a value, and the wrapper for that takes a tenth of the time to compile.
-    kernel = partial(njit, nogil=True, cache=True, no_cfunc_wrapper=True)
 
 
 @intrinsic

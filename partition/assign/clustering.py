@@ -7,7 +7,8 @@ otherwise the labels from before the wave. One thread then grants the proposals 
 import numpy as np
 from numba import njit
 
-from subgcon.intrinsics import kernel, mix64, prefetch
+from subgcon.compiling import kernel
+from subgcon.intrinsics import mix64, prefetch
 from subgcon.partitioning.assign.csr import LOOKAHEAD, Csr, ThreadedCsr, edge_weight, even_spans
 
 MAX_ROUNDS = 3

@@ -6,7 +6,8 @@ rounded at random without bias, and an edge that rounds to nothing is left out. 
 
 import numpy as np
 
-from subgcon.intrinsics import kernel, mix64, prefetch
+from subgcon.compiling import kernel
+from subgcon.intrinsics import mix64, prefetch
 from subgcon.partitioning.assign.csr import Csr, ThreadedCsr, edge_weight, even_spans, group_by, neighbor_at, sum_by
 
 _RATE_BITS = 24

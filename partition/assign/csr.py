@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit
 
-from subgcon.intrinsics import kernel, prefetch
+from subgcon.compiling import kernel
+from subgcon.intrinsics import prefetch
 
 LOOKAHEAD = 48
 _MIN_WORK_PER_SPAN = 1 << 17

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subgcon.intrinsics import kernel, mix64, prefetch
+from subgcon.compiling import kernel
+from subgcon.intrinsics import mix64, prefetch
 from subgcon.partitioning.assign.csr import Csr, ThreadedCsr, edge_weight, group_by, neighbor_at, sum_by
 
 _NOWHERE = -1

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from subgcon.compiling import kernel
 from subgcon.errors import UserError
-from subgcon.intrinsics import kernel
 from subgcon.partitioning import holdout
 from subgcon.partitioning.build import numbering, relations
 from subgcon.partitioning.build.context import BuildContext, in_groups

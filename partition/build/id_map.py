@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba import njit
 
-from subgcon.intrinsics import kernel, mix64, prefetch
+from subgcon.compiling import kernel
+from subgcon.intrinsics import mix64, prefetch
 from subgcon.partitioning.build.sorted_runs import without_repeats
 from subgcon.tables.values import as_numpy, from_numpy, read_only, text_buffers
 

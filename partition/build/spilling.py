@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from subgcon.intrinsics import kernel
+from subgcon.compiling import kernel
 from subgcon.partitioning import holdout
 from subgcon.partitioning.build.id_map import ABSENT
 from subgcon.partitioning.build.ranks import RankMap

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from subgcon.compiling import kernel
 from subgcon.errors import UserError
-from subgcon.intrinsics import kernel, prefetch
+from subgcon.intrinsics import prefetch
 from subgcon.partitioning import holdout
 from subgcon.partitioning.build import relations, sparse_runs
 from subgcon.partitioning.build.adjacency import HELD_OUT_RANKS, KIND_SETS, Adjacency, Block

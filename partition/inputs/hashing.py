@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 from numba import njit
 
-from subgcon.intrinsics import kernel, mix64
+from subgcon.compiling import kernel
+from subgcon.intrinsics import mix64
 from subgcon.tables.values import text_buffers
 
 _FNV_START, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from threadpoolctl import threadpool_limits
 
-from subgcon.intrinsics import kernel
+from subgcon.compiling import kernel
 from subgcon.machine import num_cores
 from subgcon.pipeline.downstream.vectors import Block
 

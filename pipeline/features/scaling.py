@@ -7,7 +7,8 @@ import numpy as np
 import safetensors.numpy
 from scipy import sparse
 
-from subgcon.intrinsics import kernel, prefetch_row
+from subgcon.compiling import kernel
+from subgcon.intrinsics import prefetch_row
 
 _DENSE_COLUMN = 0.9
 _SPARSE_MATRIX = 0.1

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subgcon.intrinsics import kernel
+from subgcon.compiling import kernel
 from subgcon.partitioning.holdout import hash_ids
 from subgcon.pipeline.graph.aggregate import map_blocks, recur, sum_neighbors, unit_rows
 from subgcon.pipeline.graph.draws import subkey

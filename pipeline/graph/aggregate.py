@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from subgcon.intrinsics import kernel
+from subgcon.compiling import kernel
 from subgcon.machine import num_cores
 from subgcon.pipeline.graph.row_sums import sum_rows
 from subgcon.pipeline.graph.short_numbers import as_element, as_float

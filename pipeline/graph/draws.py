@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from subgcon.intrinsics import kernel, mix64, prefetch
+from subgcon.compiling import kernel
+from subgcon.intrinsics import mix64, prefetch
 
 _CDF_TOTAL = 2**32 - 1
 _RETRIES = 6

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from subgcon.intrinsics import kernel, prefetch
+from subgcon.compiling import kernel
+from subgcon.intrinsics import prefetch
 from subgcon.pipeline.graph.node_table import clear, find, insert_all, new_table
 
 # A binary search costs about as much as scanning this many neighbours.

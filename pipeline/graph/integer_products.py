@@ -12,7 +12,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from subgcon.intrinsics import kernel
+from subgcon.compiling import kernel
 from subgcon.pipeline.graph.short_numbers import FIXED, FIXED_ONE, as_element, as_float
 
 PANEL = 16  # Every size must be a multiple of it.

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from subgcon.intrinsics import kernel, prefetch_row, rows_ahead
+from subgcon.compiling import kernel
+from subgcon.intrinsics import prefetch_row, rows_ahead
 from subgcon.pipeline.graph.aggregate import sum_neighbors
 from subgcon.pipeline.graph.cache import ShardCache
 from subgcon.pipeline.graph.machines import Machines

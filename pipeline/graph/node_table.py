@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from subgcon.intrinsics import kernel
+from subgcon.compiling import kernel
 
 
 @njit(inline="always")

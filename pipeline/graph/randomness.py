@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from subgcon.intrinsics import kernel
+from subgcon.compiling import kernel
 from subgcon.pipeline.graph.draws import below, subkey
 
 

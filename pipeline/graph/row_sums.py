@@ -10,7 +10,8 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic, models, register_model
 
-from subgcon.intrinsics import kernel, per_line, prefetch, prefetch_row, rows_ahead
+from subgcon.compiling import kernel
+from subgcon.intrinsics import per_line, prefetch, prefetch_row, rows_ahead
 from subgcon.pipeline.graph.short_numbers import as_float
 
 _STRIP = 64

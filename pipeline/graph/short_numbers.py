@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from subgcon.intrinsics import kernel
+from subgcon.compiling import kernel
 
 BF16 = np.uint16  # The upper half of a float32: all of its range, with 8 bits of precision.
 FIXED = np.int16  # From -1 to 1 in even steps, which are fine enough for the smallest step of training.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from subgcon.intrinsics import kernel
+from subgcon.compiling import kernel
 from subgcon.pipeline.graph.draws import below, subkey, unit
 from subgcon.pipeline.graph.node_table import number_distinct
 from subgcon.pipeline.graph.randomness import centre_keys, key_of

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from subgcon.intrinsics import kernel
+from subgcon.compiling import kernel
 from subgcon.pipeline.graph.draws import subkey
 from subgcon.pipeline.graph.node_table import clear, find, insert_all, new_table
 from subgcon.pipeline.sampling.subgraphs import Subgraphs

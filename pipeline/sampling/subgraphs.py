@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from subgcon.intrinsics import kernel, prefetch
+from subgcon.compiling import kernel
+from subgcon.intrinsics import prefetch
 from subgcon.pipeline.graph.draws import below, subkey, unit
 from subgcon.pipeline.graph.node_table import clear, find, insert_all, new_table
 

@@ -80,6 +80,20 @@ def test_kernels_are_kept_in_scratch_when_code_and_home_are_read_only(installed,
     assert list(tmp_path.glob("scratch/**/*.nbc"))
 
 
+def test_an_upgrade_reaches_a_kernel_whose_own_file_is_unchanged(installed, tmp_path):
+    code = shutil.copytree(installed, tmp_path / "site", ignore=shutil.ignore_patterns("__pycache__"))
+    draw = """
+import numpy as np
+from subgcon.pipeline.graph.randomness import centre_keys
+print(centre_keys(np.uint64(1), np.arange(1))[0], len(centre_keys.stats.cache_hits))
+"""
+    first, again = (python(draw, code, tmp_path).split() for _ in range(2))
+    assert again == [first[0], "1"]
+    called = code / "subgcon" / "intrinsics.py"
+    called.write_text(called.read_text().replace("np.uint64(31)", "np.uint64(32)"))
+    assert python(draw, code, tmp_path).split()[0] != first[0]
+
+
 def test_another_environments_libraries_are_not_taken_for_the_users_code(tmp_path, monkeypatch):
     (libraries := tmp_path / "site-packages").mkdir()
     (tmp_path / "own_encoder.py").write_text("import borrowed_library")

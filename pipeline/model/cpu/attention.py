@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from subgcon.intrinsics import kernel
+from subgcon.compiling import kernel
 from subgcon.pipeline.model.cpu.pooling import as_arrays
 from subgcon.pipeline.model.layers import ATTENTION_SLOPE
 

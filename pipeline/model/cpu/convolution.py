@@ -14,7 +14,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
-from subgcon.intrinsics import kernel
+from subgcon.compiling import kernel
 from subgcon.pipeline.graph.integer_products import (
     UNIT,
     fixed,

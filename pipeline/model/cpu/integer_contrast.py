@@ -6,7 +6,7 @@ Rows have length one and each centre's weights sum to one, so two of the product
 import numpy as np
 from numba import njit
 
-from subgcon.intrinsics import kernel
+from subgcon.compiling import kernel
 from subgcon.pipeline.graph.integer_products import (
     UNIT,
     fixed,

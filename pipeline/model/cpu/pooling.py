@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from subgcon.intrinsics import kernel
+from subgcon.compiling import kernel
 
 
 def as_arrays(*tensors: Tensor) -> list[np.ndarray]:

@@ -8,7 +8,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from subgcon.intrinsics import kernel
+from subgcon.compiling import kernel
 
 
 class SparseRows(NamedTuple):

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from subgcon.intrinsics import kernel, prefetch, prefetch_row, rows_ahead
+from subgcon.compiling import kernel
+from subgcon.intrinsics import prefetch, prefetch_row, rows_ahead
 from subgcon.pipeline.graph.aggregate import sum_neighbors
 from subgcon.pipeline.graph.short_numbers import as_element, as_float
 from subgcon.pipeline.graph.view import Neighborhood

@@ -1,13 +1,11 @@
 """`kernel`, the decorator for functions that Numba compiles once and keeps on disk."""
 
-import os
 from functools import cache, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from numba import njit
 
-from subgcon.store.fingerprints import fingerprint
+from subgcon.store.fingerprints import fingerprint, source_files
 
 
 def _kernel(function: Any = None, **options: Any) -> Any:
@@ -23,10 +21,7 @@ def _kernel(function: Any = None, **options: Any) -> Any:
 
 @cache
 def _fingerprint_of_kernels() -> str:
-    walk = os.walk(Path(__file__).parent, followlinks=True)
-    sources = (
-        Path(folder, name).read_text("utf-8") for folder, _, names in walk for name in names if name.endswith(".py")
-    )
+    sources = (path.read_text("utf-8") for path in source_files("subgcon"))
     return fingerprint(sorted(source for source in sources if "numba" in source or "@kernel" in source))
 
 

@@ -22,11 +22,15 @@ def code_fingerprint(names: Iterable[str]) -> str:
     return fingerprint([_users_code(name.partition(":")[0]) if ":" in name else _own_code(name) for name in names])
 
 
-@cache
-def _own_code(package: str) -> list[str]:
+def source_files(package: str) -> list[Path]:
     (root,) = importlib.import_module(package).__path__
     walk = os.walk(root, followlinks=True)
-    return sorted(_digest(Path(folder, name)) for folder, _, names in walk for name in names if name.endswith(".py"))
+    return [Path(folder, name) for folder, _, names in walk for name in names if name.endswith(".py")]
+
+
+@cache
+def _own_code(package: str) -> list[str]:
+    return sorted(map(_digest, source_files(package)))
 
 
 def _users_code(module: str) -> dict[str, str]:
